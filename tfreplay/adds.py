@@ -6,8 +6,8 @@ from typing import Any
 
 from tfreplay.core import offsets
 from tfreplay.core.kernels import graph_ready
+from tfreplay.core.ops import length
 from tfreplay.core.spec import Layout
-from tfreplay.core.variables import length
 from tfreplay.writer import Writer
 
 

@@ -13,11 +13,11 @@ from tfreplay.core.casts import Array
 from tfreplay.core.checks import eager_only, integer, optional_integer
 from tfreplay.core.kernels import graph_ready
 from tfreplay.core.locks import Lock
+from tfreplay.core.ops import constant
 from tfreplay.core.passes import Passes
 from tfreplay.core.queries import Query, bounds_tensor
 from tfreplay.core.samplers import Sampler
 from tfreplay.core.stores import Store
-from tfreplay.core.variables import constant
 from tfreplay.files.saving import write_save
 from tfreplay.source import Source
 
@@ -52,7 +52,7 @@ class Buffer(Source, abc.ABC):
     @property
     def nbytes(self) -> int:
         """The memory it has reserved. The text of long strings comes on top."""
-        return sum(section.table.nbytes for section in self._store.sections.values())
+        return self._store.nbytes
 
     @property
     def total_added(self) -> Any:

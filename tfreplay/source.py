@@ -93,7 +93,9 @@ def _are_straight_from_a_model(ids: Any, priorities: Any) -> bool:
     if not (isinstance(ids, tf.Tensor) and isinstance(priorities, tf.Tensor)):
         return False
     typed = ids.dtype is tf.int64 and priorities.dtype is tf.float32
-    return typed and tf.executing_eagerly() and ids.ndim == 1 and ids.shape == priorities.shape
+    if not (typed and tf.executing_eagerly()):
+        return False
+    return bool(ids.ndim == priorities.ndim == 1 and len(ids) == len(priorities))
 
 
 def reader_of(source: Source) -> Reader:

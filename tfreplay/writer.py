@@ -79,7 +79,7 @@ class Stage:
 
     def _stage_batch(self, items: Any, mask: Any) -> None:
         eager_only("a writer", "use add_batch on the buffer")
-        leaves, envs = self._layout.rows(items, (self.num_envs,)), self._all_envs
+        leaves, envs = self._layout.arrays(items, (self.num_envs,)), self._all_envs
         if mask is not None:
             envs = envs[offsets.checked_mask(mask, self.num_envs)]
             leaves = [leaf[envs] for leaf in leaves]

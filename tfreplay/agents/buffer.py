@@ -10,9 +10,9 @@ from tfreplay.agents.reads import AgentsReads
 from tfreplay.buffer import store_of
 from tfreplay.core.checks import integer, optional_integer
 from tfreplay.core.kernels import graph_ready
+from tfreplay.core.ops import constant
 from tfreplay.core.queries import Query
 from tfreplay.core.reader import Reader
-from tfreplay.core.variables import constant
 from tfreplay.replay_buffer import ReplayBuffer
 from tfreplay.source import reader_of
 

@@ -11,11 +11,11 @@ import tensorflow as tf
 from tfreplay.agents.reads import BufferInfo, steps_since_clear
 from tfreplay.core.checks import require
 from tfreplay.core.kernels import Kernels
+from tfreplay.core.ops import constant
 from tfreplay.core.passes import eras_of, require_alive
 from tfreplay.core.pipelines import Pipeline
 from tfreplay.core.queries import Query
 from tfreplay.core.stores import Store
-from tfreplay.core.variables import constant
 
 _BLOCK_BYTES = 2**20
 _MOST_TILES_IN_A_BLOCK = 256

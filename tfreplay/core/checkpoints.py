@@ -11,10 +11,11 @@ import tensorflow as tf
 
 from tfreplay.core.checks import eager_only
 from tfreplay.core.interrupts import uninterrupted
+from tfreplay.core.ops import DEVICE
 from tfreplay.core.reader import Reader
 from tfreplay.core.ring import Span
 from tfreplay.core.state import FORMAT_VERSION, Section
-from tfreplay.core.variables import DEVICE, read
+from tfreplay.core.variables import read
 
 
 class Snapshot(tf.Module):

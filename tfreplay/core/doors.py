@@ -22,7 +22,9 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from tfreplay.core.checks import before_failing
-from tfreplay.core.variables import DEVICE, NO_XLA, assign, count_up, new_variable, read, run_if
+from tfreplay.core.control import run_if
+from tfreplay.core.ops import DEVICE
+from tfreplay.core.variables import NO_XLA, assign, count_up, new_variable, read
 
 Result = TypeVar("Result")
 
@@ -83,10 +85,12 @@ class Door:
     def leave_eagerly(self) -> Any:
         return assign(self._eager, tf.bitwise.bitwise_or(read(self._eager), 1) + 1)
 
-    def state(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """A number that grows whenever a caller enters, and whether one is inside."""
-        eager, entered = read(self._eager), read(self._entered)
-        return eager + entered, (eager % 2 == 1) | (entered != read(self._left))
+    def moves_ended(self) -> tf.Tensor:
+        """It grows with each caller, and equals `moves_begun` only while none is inside."""
+        return tf.bitwise.bitwise_and(read(self._eager), ~1) + read(self._left)
+
+    def moves_begun(self) -> tf.Tensor:
+        return read(self._eager) + read(self._entered)
 
     def _has_a_graph_inside(self) -> tf.Tensor:
         return read(self._entered) != read(self._left)
@@ -113,14 +117,11 @@ def read_unlocked(
     """
     if not doors:
         return exact()
-
-    def state() -> tuple[tf.Tensor, tf.Tensor]:
-        counts, busy = zip(*(door.state() for door in doors), strict=True)
-        return tf.add_n(counts), functools.reduce(tf.logical_or, busy)
-
-    before, busy = state()
-    (result, valid), (after, _) = _between(tf.identity_n([before, busy])[0], attempt, state)
-    stale = ~valid | busy | (before != after)
+    ended = tf.add_n([door.moves_ended() for door in doors])
+    (result, valid), begun = _between(
+        ended, attempt, lambda: tf.add_n([door.moves_begun() for door in doors])
+    )
+    stale = ~valid | (begun != ended)
     return run_if(stale, lambda: inside([door.for_graph for door in doors], exact), result)[1]
 
 

@@ -6,12 +6,12 @@ import tensorflow as tf
 
 from tfreplay.core.doors import read_unlocked
 from tfreplay.core.kernels import Kernels
+from tfreplay.core.ops import constant
 from tfreplay.core.pipelines import Pipeline
 from tfreplay.core.queries import Query
 from tfreplay.core.randomness import RandomStream
 from tfreplay.core.results import flat_result
 from tfreplay.core.stores import Population
-from tfreplay.core.variables import constant
 
 
 class Draws:

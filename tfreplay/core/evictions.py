@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfreplay.core.nests import Structure
-from tfreplay.core.variables import DEVICE
+from tfreplay.core.ops import DEVICE
 
 
 def check_callback(callback: Any) -> None:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 import tensorflow as tf
 
 from tfreplay.core.checks import as_value_error
+from tfreplay.core.control import building
 from tfreplay.core.doors import Door, inside
 from tfreplay.core.locks import Lock, let_go
-from tfreplay.core.variables import DEVICE, compilable
+from tfreplay.core.ops import DEVICE
 
 Body = Callable[..., Sequence[tf.Tensor]]
 """Takes its static options, if it has any, and then tensors. Returns a flat list of tensors."""
@@ -35,14 +36,16 @@ class Kernel:
         self.function = function
         self.captures = function.captured_inputs
         self.specs = [tf.TensorSpec(output.shape, output.dtype) for output in function.outputs]
-        self._dtypes = [spec.dtype for spec in self.specs]
+        # The op reads these plain forms in a twentieth less time than the objects.
+        self._name = function.name
+        self._dtypes = [spec.dtype.as_datatype_enum for spec in self.specs]
         function.add_to_graph()
 
     def run(self, arguments: Sequence[Any]) -> list[tf.Tensor]:
         # Calling the function itself spends longer binding arguments than this takes in all.
         try:
             return tf.raw_ops.StatefulPartitionedCall(
-                args=[*arguments, *self.captures], Tout=self._dtypes, f=self.function
+                args=[*arguments, *self.captures], Tout=self._dtypes, f=self._name
             )
         except tf.errors.InvalidArgumentError as error:
             raise as_value_error(error) from None
@@ -139,16 +142,17 @@ def _trace(
     use: _Use, body: Body, examples: Sequence[Any], static: Hashable, doors: Sequence[Door]
 ) -> Kernel:
     options = () if static is None else (static,)
+    nested = use.caller == "graph"
     guards = [door.for_eager_call if use is _EAGER else door.for_graph for door in doors]
 
     def traced(*tensors: tf.Tensor) -> list[tf.Tensor]:
-        with tf.device(DEVICE), compilable(use.caller == "graph" and not doors):
+        with tf.device(DEVICE), building(in_users_graph=nested, compilable=nested and not doors):
             return list(inside(guards if use.locked else [], lambda: body(*options, *tensors)))
 
     traced.__name__ = f"tfreplay_{body.__name__}"
     attributes = {
         # Inlined into a user's graph, a write would stop halfway when any other op there failed.
-        "_noinline": use.caller == "graph" and use.locked,
+        "_noinline": nested and use.locked,
         # It means nothing on a CPU, but keeps each new iterator from optimizing the graph again.
         "experimental_ints_on_device": use.caller == "dataset",
     }

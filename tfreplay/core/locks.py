@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from tfreplay.core.doors import Door
-from tfreplay.core.variables import DEVICE
+from tfreplay.core.ops import DEVICE
 
 Result = TypeVar("Result")
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 from tfreplay.core.casts import Array
 from tfreplay.core.checks import integer, require
 from tfreplay.core.fields import Field
+from tfreplay.core.ops import constant
 from tfreplay.core.ring import SKIP
-from tfreplay.core.variables import constant
 
 _ENV = Field("env", (), tf.int64)
 _MASK = Field("mask", (), tf.bool)
@@ -52,5 +52,6 @@ def for_each_env(mask: Any, num_envs: int) -> Any:
 
 def for_sorted_envs(envs: Array, num_envs: int) -> Array:
     """Frames of any envs, which must be in ascending order."""
-    ranks = np.arange(len(envs)) - np.searchsorted(envs, envs)
+    firsts = np.searchsorted(envs, np.arange(num_envs))
+    ranks = np.arange(len(envs)) - firsts[envs]
     return ranks * num_envs + envs

@@ -22,6 +22,7 @@ class Column:
         self.dtype = fields[0].dtype if len({f.dtype for f in fields}) == 1 else tf.uint8
         self._widths = [f.size if f.dtype == self.dtype else f.nbytes for f in fields]
         self.shape = fields[0].shape if len(fields) == 1 else (sum(self._widths),)
+        self._is_of_scalars = all(f.shape == () and f.dtype == self.dtype for f in fields)
         self._record = np.dtype([("", f.numpy_dtype, f.shape) for f in fields])
         self._numpy_dtype = np.dtype(self.dtype.as_numpy_dtype)
 
@@ -30,12 +31,16 @@ class Column:
             return leaves[self.members[0]]
         if isinstance(leaves[0], np.ndarray):
             return self._join_arrays(leaves)
+        if self._is_of_scalars:
+            return tf.stack([leaves[member] for member in self.members], 1)
         parts = zip(self.members, self._widths, strict=True)
         return tf.concat([tf.reshape(self._raw(leaves[m]), [-1, width]) for m, width in parts], 1)
 
     def split(self, rows: tf.Tensor) -> list[tf.Tensor]:
         if len(self.members) == 1:
             return [rows]
+        if self._is_of_scalars:
+            return list(tf.unstack(rows, axis=-1))
         # Only axis 0 is unknown in most reads, and then the shapes below are constants.
         inner = rows.shape[1:-1]
         leading = [-1, *inner] if inner.is_fully_defined() else tf.unstack(tf.shape(rows))[:-1]
@@ -58,11 +63,11 @@ class Column:
 class Packing:
     """Converts between leaves, one per field, and columns. Both have frames along axis 0."""
 
-    def __init__(self, fields: Sequence[Field], *, apart: bool = False) -> None:
+    def __init__(self, fields: Sequence[Field]) -> None:
         groups: dict[int | None, list[int]] = {}
         for index, field in enumerate(fields):
             has_bytes = field.dtype is not tf.string and not field.dtype.is_complex
-            shares = has_bytes and not apart and 0 < field.nbytes <= _LARGEST_PACKED_BYTES
+            shares = has_bytes and 0 < field.nbytes <= _LARGEST_PACKED_BYTES
             groups.setdefault(None if shares else index, []).append(index)
         self.columns = [Column(members, fields) for members in groups.values()]
 

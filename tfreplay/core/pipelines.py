@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfreplay.core.kernels import Kernel
-from tfreplay.core.variables import DEVICE, constant
+from tfreplay.core.ops import DEVICE, constant
 from tfreplay.core.views import with_leading
 
 

@@ -130,10 +130,11 @@ class Priorities(Selector):
         if query.ranged:
             places, total = draw_by_mass(self._masses(span.ids()), dice.uniform(batch))
             ids = span.ids_at(places)
+            masses = self._masses(ids)
         else:
-            rows, total = self._tree.draw(dice, batch)
+            rows, masses, total = self._tree.draw(dice, batch)
             ids = self._ring.ids_in(rows, span)
-        probabilities = self._masses(ids) / total
+        probabilities = masses / total
         beta = tf.cast(tf.convert_to_tensor(self._sampler.beta), tf.float64)
         relative = tf.cast(span.size(), tf.float64) * probabilities
         return Choice(ids, probabilities, tf.exp(-beta * tf.math.log(relative)))  # Faster than pow.

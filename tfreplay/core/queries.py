@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfreplay.core.checks import integer, optional_integer, require
 from tfreplay.core.fields import Field
-from tfreplay.core.variables import constant
+from tfreplay.core.ops import constant
 
 _END = 2**62
 _BATCH_SIZE = Field("batch_size", (), tf.int64)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfreplay.core.variables import assign, locate, new_variable, read
+from tfreplay.core.ops import locate
+from tfreplay.core.variables import assign, new_variable, read
 
 SKIP = -1
 """The offset of a frame that a write leaves out."""
@@ -111,10 +112,10 @@ class Ring:
             ids = steps = before + offsets
             stops = after = tf.maximum(before, tf.reduce_max(steps) + 1)
         else:
-            envs = offsets % self.num_envs
-            steps = tf.gather(before, envs) + offsets // self.num_envs
-            ids = steps * self.num_envs + envs
-            after = tf.tensor_scatter_nd_max(before, tf.expand_dims(envs, 1), steps + 1)
+            envs = self.envs(offsets)
+            steps = tf.gather(before, envs) + self.steps(offsets)
+            ids = self.ids(steps, envs)
+            after = tf.maximum(before, tf.math.unsorted_segment_max(steps + 1, envs, self.num_envs))
             stops = tf.gather(after, envs)
         assign(self.next, after)
         return ids, (offsets != SKIP) & (steps >= stops - self.length)
@@ -126,6 +127,15 @@ class Ring:
 
     def drop_before(self, steps: tf.Tensor) -> None:
         assign(self.floor, tf.maximum(read(self.floor), steps))
+
+    def ids(self, steps: tf.Tensor, envs: tf.Tensor) -> tf.Tensor:
+        return steps if self.num_envs == 1 else steps * self.num_envs + envs
+
+    def steps(self, ids: tf.Tensor) -> tf.Tensor:
+        return ids if self.num_envs == 1 else ids // self.num_envs
+
+    def envs(self, ids: tf.Tensor) -> tf.Tensor:
+        return ids % self.num_envs
 
     def following(self, ids: tf.Tensor, num_steps: tf.Tensor | int) -> tf.Tensor:
         """Each id and those after it in its env, along a new last axis."""

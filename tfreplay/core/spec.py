@@ -1,5 +1,6 @@
 """What one frame looks like: reading a spec, and checking whole nests against it."""
 
+import itertools
 import reprlib
 from collections.abc import Sequence
 from typing import Any
@@ -28,14 +29,20 @@ class Layout:
         """The checked leaves of one frame, as arrays or scalars."""
         return list(map(Field.one, self.fields, self.structure.flatten(item)))
 
+    def arrays(self, items: Any, leading: Leading) -> list[Array]:
+        """The checked leaves of many frames, which lie along axis 0."""
+        leaves = self.structure.flatten(items, True)
+        arrays = list(map(Field.array, self.fields, leaves, itertools.repeat(leading)))
+        return self._same_length(arrays) if None in leading else arrays
+
     def rows(self, items: Any, leading: Leading) -> list[Any]:
         """The checked leaves, with frames along axis 0: arrays eagerly, tensors in a graph."""
-        pairs = zip(self.fields, self.structure.flatten(items, bool(leading)), strict=True)
         if tf.executing_eagerly():
-            if not leading:
-                return [np.asarray(f.one(value), f.numpy_dtype)[None] for f, value in pairs]
-            arrays = [field.array(value, leading) for field, value in pairs]
-            return self._same_length(arrays) if None in leading else arrays
+            if leading:
+                return self.arrays(items, leading)
+            pairs = zip(self.fields, self.one(items), strict=True)
+            return [np.asarray(value, field.numpy_dtype)[None] for field, value in pairs]
+        pairs = zip(self.fields, self.structure.flatten(items, bool(leading)), strict=True)
         tensors = [field.tensor(value, leading) for field, value in pairs]
         if not leading:
             return [tf.expand_dims(tensor, 0) for tensor in tensors]

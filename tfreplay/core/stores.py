@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfreplay.core.checks import require
+from tfreplay.core.ops import length
 from tfreplay.core.packing import Packing
 from tfreplay.core.queries import Query, SampleInfo
 from tfreplay.core.randomness import Dice
@@ -14,7 +15,7 @@ from tfreplay.core.ring import Ring, Span
 from tfreplay.core.samplers import Sampler
 from tfreplay.core.spec import Layout
 from tfreplay.core.state import Section
-from tfreplay.core.variables import length, read
+from tfreplay.core.variables import read
 from tfreplay.core.views import Items, View
 
 
@@ -96,6 +97,10 @@ class Store(Population):
             "sampler": sampler.describe(),
         }
         self._views: dict[tuple[Any, ...], View] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(section.table.nbytes for section in self.sections.values())
 
     @abc.abstractmethod
     def write(self, offsets: tf.Tensor, *columns: tf.Tensor) -> Sequence[tf.Tensor]:

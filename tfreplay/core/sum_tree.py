@@ -6,10 +6,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfreplay.core.fields import Field
+from tfreplay.core.ops import locate
 from tfreplay.core.randomness import Dice
-from tfreplay.core.variables import assign, gather, length, locate, new_variable, read
+from tfreplay.core.variables import assign, gather, new_variable, read
 
-_WIDTH = 16
+_BITS = 4
+_WIDTH = 2**_BITS
 _WIDEST_TOP = 256  # Summing this many nodes for each draw costs less than keeping another level.
 
 
@@ -32,33 +34,34 @@ class SumTree:
         return tf.reduce_sum(self._top())
 
     def read(self, rows: tf.Tensor) -> list[tf.Tensor]:
+        nodes, children = _parents(rows)
         # XLA has no op that gathers single elements from a matrix variable.
-        siblings = tf.reshape(gather(self.variables[0], rows // _WIDTH), [-1])
-        places = tf.range(length(rows), dtype=tf.int64) * _WIDTH + rows % _WIDTH
-        return [tf.gather(siblings, places)]
+        return [tf.gather(gather(self.variables[0], nodes), children, batch_dims=1)]
 
     def write(self, rows: tf.Tensor, leaves: Sequence[tf.Tensor]) -> None:
         """A row that comes twice must have the same mass both times."""
         nodes, (sums,) = rows, leaves
         for level in self.variables:
-            nodes, columns = nodes // _WIDTH, nodes % _WIDTH
-            places = tf.stack([nodes, columns], 1)
+            nodes, children = _parents(nodes)
+            places = tf.stack([nodes, children], 1)
             tf.raw_ops.ResourceScatterNdUpdate(ref=level.handle, indices=places, updates=sums)
             if level is not self.variables[-1]:
                 sums = tf.reduce_sum(gather(level, nodes), 1)
 
-    def draw(self, dice: Dice, batch: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns rows, and the total mass.
+    def draw(self, dice: Dice, batch: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Returns rows, their masses and the total mass.
 
         Each level gets a new random number. A remainder carried down would lose the precision
         that small masses need.
         """
         rolls = len(self.variables) + 1
-        numbers = tf.unstack(tf.reshape(dice.uniform(batch * rolls), [rolls, batch]), rolls)
+        numbers = tf.split(dice.uniform(batch * rolls), rolls)
         nodes, total = draw_by_mass(self._top(), numbers.pop())
         for level in reversed(self.variables):
-            nodes = nodes * _WIDTH + _choose_child(gather(level, nodes), numbers.pop())
-        return nodes, total
+            masses = gather(level, nodes)
+            children = _choose_child(masses, numbers.pop())
+            nodes = nodes * _WIDTH + children
+        return nodes, tf.gather(masses, children, batch_dims=1), total
 
     def clear(self) -> None:
         for level in self.variables:
@@ -68,11 +71,17 @@ class SumTree:
         return tf.reduce_sum(read(self.variables[-1]), 1)
 
 
+def _parents(nodes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each node's parent, and its place among that one's children."""
+    return tf.bitwise.right_shift(nodes, _BITS), tf.bitwise.bitwise_and(nodes, _WIDTH - 1)
+
+
 def _choose_child(masses: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
-    """In each row, the last child that has mass and starts at or below the number's share."""
-    starts = masses @ np.triu(np.ones((_WIDTH, _WIDTH)), 1)  # Faster than `tf.cumsum`.
-    reached = (starts <= tf.expand_dims(numbers * tf.reduce_sum(masses, 1), 1)) & (masses > 0)
-    return tf.cast(tf.reduce_max(tf.cast(reached, tf.int32) * tf.range(_WIDTH), 1), tf.int64)
+    """In each row, the child whose interval holds the number's share. Empty ones hold nothing."""
+    # A cumulative sum with the batch along axis 1, where the ops below are vectorized.
+    ends = tf.matmul(np.tri(_WIDTH), masses, transpose_b=True)
+    borders, totals = tf.split(ends, [_WIDTH - 1, 1])
+    return tf.cast(tf.reduce_sum(tf.cast(borders <= totals * numbers, tf.int32), 0), tf.int64)
 
 
 def draw_by_mass(masses: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -25,13 +25,9 @@ class Rows(Protocol):
 
 
 class Table:
-    """With `apart`, each field has a variable of its own."""
-
-    def __init__(
-        self, fields: Sequence[Field], num_rows: int, *, apart: bool = False, growable: bool = False
-    ) -> None:
+    def __init__(self, fields: Sequence[Field], num_rows: int, *, growable: bool = False) -> None:
         self.fields = fields
-        self.packing = Packing(fields, apart=apart)
+        self.packing = Packing(fields)
         self.variables = [
             new_variable("column", [num_rows, *column.shape], column.dtype, growable=growable)
             for column in self.packing.columns

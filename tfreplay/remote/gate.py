@@ -7,9 +7,10 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tfreplay.core.checks import integer, real, require
+from tfreplay.core.ops import constant, count_at_most, length
 from tfreplay.core.ring import SKIP
 from tfreplay.core.stores import Store
-from tfreplay.core.variables import assign, constant, count_at_most, length, new_variable, read
+from tfreplay.core.variables import assign, new_variable, read
 from tfreplay.transitions.store import TransitionStore
 
 

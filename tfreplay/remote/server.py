@@ -10,10 +10,10 @@ import tensorflow as tf
 from tfreplay.buffer import Buffer, store_of
 from tfreplay.core.checks import eager_only, integer, real, require
 from tfreplay.core.fields import Field
+from tfreplay.core.ops import constant
 from tfreplay.core.prioritized import Prioritized
 from tfreplay.core.queries import Query, bounds_tensor
 from tfreplay.core.spec import Layout
-from tfreplay.core.variables import constant
 from tfreplay.files.spec_json import encode_spec
 from tfreplay.remote.gate import Gate, SamplesPerInsert, wait_until
 from tfreplay.remote.wire import MESSAGE_BYTES, from_wire, to_wire

@@ -2,10 +2,11 @@
 
 import tensorflow as tf
 
+from tfreplay.core.control import run_if
 from tfreplay.core.ring import SPARE_ROWS, Ring, Span
 from tfreplay.core.spec import Layout
 from tfreplay.core.table import Table
-from tfreplay.core.variables import assign, gather, new_variable, read, run_if
+from tfreplay.core.variables import assign, gather, new_variable, read
 
 
 class GrowingRing(Ring):

@@ -5,16 +5,19 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tfreplay.core.memory import require_memory
+from tfreplay.core.ops import constant
 from tfreplay.core.queries import Query
 from tfreplay.core.ring import SKIP, Ring
 from tfreplay.core.samplers import Sampler
 from tfreplay.core.spec import Layout
 from tfreplay.core.state import Section
 from tfreplay.core.stores import Store
-from tfreplay.core.variables import assign, constant, gather, must_compile, read, scatter
+from tfreplay.core.variables import assign, gather, read, scatter
 from tfreplay.core.views import View
 from tfreplay.transitions.growth import GrowingRing
 from tfreplay.transitions.history import LINK_FIELDS, OUTCOME_FIELDS, History
+from tfreplay.transitions.returns import Returns, kept_fields
+from tfreplay.transitions.room import Room, affordable_episodes
 from tfreplay.transitions.settings import Settings, payload_of
 from tfreplay.transitions.views import Episodes, Sequences, Transitions
 from tfreplay.transitions.writes import Runs, Steps
@@ -39,24 +42,27 @@ class TransitionStore(Store):
         if not obs.fields:
             raise ValueError(f"obs_spec must have at least one field, got {obs.spec!r}")
         capacity = num_envs * ring_length
-        wanted = max_episodes or _affordable_episodes(capacity, obs.nbytes)
-        self.episodes_per_env = min(-(-wanted // num_envs), ring_length)
-        obs_length = ring_length + self.episodes_per_env + settings.frame_stack - 1
-        step_bytes = sum(f.nbytes for f in (*payload.fields, *LINK_FIELDS, *OUTCOME_FIELDS))
+        wanted = max_episodes or affordable_episodes(capacity, obs.nbytes)
+        episodes_per_env = min(-(-wanted // num_envs), ring_length)
+        obs_length = ring_length + episodes_per_env + settings.frame_stack - 1
+        step_fields = *payload.fields, *LINK_FIELDS, *OUTCOME_FIELDS, *kept_fields(settings)
+        step_bytes = sum(field.nbytes for field in step_fields)
         nbytes = (
             capacity * (step_bytes + sampler.bytes_per_frame) + num_envs * obs_length * obs.nbytes
         )
         require_memory(f"a buffer of {capacity:,} transitions", nbytes)
         super().__init__(layout, num_envs, ring_length, sampler)
         self.settings = settings
-        self.max_episodes = max_episodes and self.episodes_per_env * num_envs
-        limit = obs_length - self.episodes_per_env + ring_length
+        self.max_episodes = max_episodes and episodes_per_env * num_envs
+        limit = obs_length - episodes_per_env + ring_length
         if not max_episodes and obs_length < limit and nbytes <= _LARGEST_GROWING_BYTES:
             obs_ring: Ring = GrowingRing(num_envs, obs_length, obs, limit, settings.frame_stack - 1)
             self.description["growth"] = True
         else:
             obs_ring = Ring(num_envs, obs_length)
         self.history = history = History(self.ring, obs, payload, obs_ring)
+        self._returns = Returns(history, settings)
+        self._room = Room(history, self.selector, settings.frame_stack)
         self.sections |= {
             "links": Section(self.ring, history.links),
             "outcomes": Section(self.ring, history.outcomes),
@@ -66,15 +72,19 @@ class TransitionStore(Store):
         self.values["open_length"] = history.open_length
         self.description |= {
             "frame_stack": settings.frame_stack,
-            "max_episodes": self.episodes_per_env * num_envs,
+            "max_episodes": episodes_per_env * num_envs,
         }
 
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + self._returns.kept.nbytes
+
     def write(self, offsets: tf.Tensor, *columns: tf.Tensor) -> Sequence[tf.Tensor]:
-        return self._write(Runs(offsets, self.ring.num_envs), columns)
+        return self._write(Runs(offsets, self.ring), columns)
 
     def write_step(self, offsets: tf.Tensor, *columns: tf.Tensor) -> Sequence[tf.Tensor]:
         """As `write`, in fewer ops, for at most one step of each env."""
-        return self._write(Steps(offsets, self.ring.num_envs), columns)
+        return self._write(Steps(offsets, self.ring), columns)
 
     def end_episodes(self, mask: tf.Tensor) -> Sequence[tf.Tensor]:
         lengths = read(self.history.open_length)
@@ -102,16 +112,11 @@ class TransitionStore(Store):
             assign(variable, tf.zeros(variable.shape, variable.dtype))
 
     def after_restore(self) -> None:
-        """A smaller buffer may have had no room for the oldest observations."""
-        span, envs = self.ring.span(), constant(range(self.ring.num_envs))
-        limits = self._oldest_usable_obs()[:, None]
-        first = self.history.search(span, envs, lambda _, links: links.obs_step() < limits)
-        lost = span._replace(stop=first).ids()
-        self.ring.drop_before(first)
-        self.selector.retire(lost, tf.ones_like(lost, tf.bool))
+        self._room.drop_after_restore()
+        self._returns.after_restore()
 
     def _new_view(self, query: Query) -> View:
-        transitions = Transitions(self.history, self.settings)
+        transitions = Transitions(self.history, self._returns, self.settings)
         if query.episodes:
             return Episodes(transitions, query.num_steps)
         return transitions if query.num_steps is None else Sequences(transitions, query.num_steps)
@@ -123,7 +128,7 @@ class TransitionStore(Store):
         goes_on = ~(step["terminated"] | step["truncated"])
         open_length = gather(history.open_length, steps.envs)
         begins = ~(steps.previous(goes_on, open_length > 0) & self._follows(steps, obs, next_obs))
-        has_room = self._make_room(steps, begins)
+        has_room = self._room.make(steps, begins)
         obs_steps = self._write_observations(steps, begins, obs, next_obs)
         ages = steps.ages(begins, open_length)
 
@@ -134,9 +139,10 @@ class TransitionStore(Store):
         history.payloads.write(rows, history.payload_layout.structure.flatten(payload_of(step)))
         slots = tf.where(steps.is_last(), steps.envs, constant(self.ring.num_envs))
         scatter(history.open_length, slots, tf.where(goes_on, ages + 1, constant(0)))
+        self._returns.admit(ids, steps.firsts(ids))
         self.selector.admit(ids, stored)
         if not has_room:
-            self._drop_steps_without_observations(steps)
+            self._room.drop_after_write(steps)
         return []
 
     def _follows(
@@ -144,26 +150,10 @@ class TransitionStore(Store):
     ) -> tf.Tensor:
         """Whether each step's `obs` is the `next_obs` of the step before it."""
         ring = self.history.obs_ring
-        newest = (tf.gather(read(ring.next), steps.envs) - 1) * ring.num_envs + steps.envs
+        newest = ring.ids(tf.gather(read(ring.next), steps.envs) - 1, steps.envs)
         leaves = zip(obs, next_obs, self.history.observations.read(ring.rows(newest)), strict=True)
         same = [_equal_rows(now, steps.previous(after, stored)) for now, after, stored in leaves]
         return same[0] if len(same) == 1 else tf.reduce_all(same, 0)
-
-    def _make_room(self, steps: Steps, begins: tf.Tensor) -> bool:
-        """Returns whether every transition is sure to keep its observations."""
-        ring, obs_ring = self.ring, self.history.obs_ring
-        if not isinstance(obs_ring, GrowingRing) or must_compile():
-            return bool(self.episodes_per_env == ring.length)
-        span = ring.span()
-        oldest = self.history.links_at(span.first, constant(range(ring.num_envs))).obs_step()
-        finals = (read(obs_ring.next) - oldest) - (span.stop - span.first)
-        held = tf.where(span.stop > span.first, finals, tf.ones_like(finals))
-        new = tf.math.unsorted_segment_sum(
-            tf.cast(begins & steps.real, tf.int64), steps.envs, ring.num_envs
-        )
-        episodes, others = tf.reduce_max(held + new), ring.length + self.settings.frame_stack - 1
-        obs_ring.reserve(others + episodes, others + 2 * episodes)
-        return True
 
     def _write_observations(
         self,
@@ -181,29 +171,7 @@ class TransitionStore(Store):
         rows = tf.split(ring.rows_to_write(ids, stored), 2)
         self.history.observations.write(rows[0], obs)
         self.history.observations.write(rows[1], next_obs)
-        return tf.split(ids, 2)[1] // ring.num_envs - 1
-
-    def _drop_steps_without_observations(self, steps: Steps) -> None:
-        """Each new step overwrites at most two observations, so tests two of the oldest steps."""
-        span, envs = self.ring.span(), tf.tile(steps.envs, [2])
-        oldest = tf.gather(span.first, steps.envs) + 2 * steps.ranks
-        tested = tf.concat([oldest, oldest + 1], 0)
-        obs_steps = self.history.links_at(tested, envs).obs_step()
-        lost = tf.tile(steps.real, [2]) & (tested < tf.gather(span.stop, envs))
-        lost &= obs_steps < tf.gather(self._oldest_usable_obs(), envs)
-        floors = tf.where(lost, tested + 1, constant(0))
-        self.ring.drop_before(tf.math.unsorted_segment_max(floors, envs, self.ring.num_envs))
-        self.selector.retire(tested * self.ring.num_envs + envs, lost)
-
-    def _oldest_usable_obs(self) -> tf.Tensor:
-        """In each env, the first observation whose whole frame stack is sure to be there."""
-        ring = self.history.obs_ring
-        return read(ring.next) - (ring.length - self.settings.frame_stack + 1)
-
-
-def _affordable_episodes(capacity: int, obs_bytes: int) -> int:
-    """Room for final observations: one per 200 steps, plus 4 bytes a step, plus 256 kB."""
-    return capacity // 200 + (4 * capacity + 2**18) // max(obs_bytes, 1) + 1
+        return ring.steps(tf.split(ids, 2)[1]) - 1
 
 
 def _equal_rows(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:

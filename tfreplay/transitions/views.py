@@ -2,32 +2,28 @@
 
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfreplay.core.checks import require
 from tfreplay.core.nests import structure_of
+from tfreplay.core.ops import constant
 from tfreplay.core.ring import Span
 from tfreplay.core.spec import Layout
-from tfreplay.core.variables import constant, read
+from tfreplay.core.variables import read
 from tfreplay.core.views import View, with_leading
 from tfreplay.transitions import items
-from tfreplay.transitions.history import History, Links
+from tfreplay.transitions.history import History, consecutive
+from tfreplay.transitions.returns import Returns
 from tfreplay.transitions.settings import Settings
 
 
 class Transitions(View):
-    """With k <= n_step steps left in the episode and in the buffer:
-
-    reward = sum(gamma**i * reward[i] for i < k); discount = 0 if terminated else gamma**k
-    """
-
     noun = "transitions"
 
-    def __init__(self, history: History, settings: Settings) -> None:
+    def __init__(self, history: History, returns: Returns, settings: Settings) -> None:
         self.history = history
+        self._returns = returns
         self._settings = settings
-        self._n_step = min(settings.n_step, history.ring.length)
         obs = history.obs_layout
         stack = obs.structure.build(
             tf.TensorSpec(self._stacked(f.shape), f.dtype) for f in obs.fields
@@ -48,39 +44,29 @@ class Transitions(View):
 
     def read_padded(self, ids: tf.Tensor, real: tf.Tensor | None) -> list[tf.Tensor]:
         history, ring = self.history, self.history.ring
-        rows = ring.rows(ring.following(ids, self._n_step))
-        obs_steps = Links(history.links, rows).obs_step()
-        rewards, terminated = history.outcomes.read(rows)
-        counts = consecutive(obs_steps)
-        powers = (self._settings.gamma ** np.arange(self._n_step + 1)).astype(np.float32)
-        taken = tf.reduce_sum(tf.cast(counts, tf.int64), -1)
-        ends = tf.reduce_any(counts & terminated, -1)
+        rows = ring.rows(ids, real)
+        reward, discount, taken = self._returns.read(rows)
         if real is not None:
-            counts, ends = counts & real[..., None], ends | ~real
-        obs_step, envs = obs_steps[..., 0], ids % ring.num_envs
-        age = history.links_of(ids).age() if self._settings.frame_stack > 1 else 0
+            reward, discount = tf.where(real, reward, 0.0), tf.where(real, discount, 0.0)
+        obs_ids = ring.ids(history.obs_steps(rows), ring.envs(ids))
+        ages = history.ages(rows) if self._settings.frame_stack > 1 else 0
         item = self._type(
-            obs=self._stack(obs_step, age, envs, real),
-            reward=tf.reduce_sum(
-                tf.where(counts, rewards, tf.zeros_like(rewards)) * powers[:-1], -1
-            ),
-            discount=tf.gather(powers, taken) * tf.cast(~ends, tf.float32),
-            next_obs=self._stack(obs_step + taken, age + taken, envs, real),
-            **history.payload_layout.structure.build(history.payloads.read(ring.rows(ids, real))),
+            obs=self._stack(obs_ids, ages, real),
+            reward=reward,
+            discount=discount,
+            next_obs=self._stack(obs_ids + taken * ring.num_envs, ages + taken, real),
+            **history.payload_layout.structure.build(history.payloads.read(rows)),
         )
         return list(self.structure.flatten(item))
 
-    def _stack(
-        self, steps: tf.Tensor, ages: tf.Tensor, envs: tf.Tensor, real: tf.Tensor | None
-    ) -> Any:
+    def _stack(self, ids: tf.Tensor, ages: tf.Tensor, real: tf.Tensor | None) -> Any:
         history, size = self.history, self._settings.frame_stack
         if size > 1:
             back, ages = tf.range(size - 1, -1, -1, dtype=tf.int64), ages[..., None]
-            steps, envs = steps[..., None] - tf.minimum(back, ages), envs[..., None]
+            ids = ids[..., None] - tf.minimum(back, ages) * history.ring.num_envs
             real = None if real is None else real[..., None]
             if self._settings.stack_padding == "zero":
                 real = back <= ages if real is None else real & (back <= ages)
-        ids = steps * history.ring.num_envs + envs
         leaves = history.observations.read(history.obs_ring.rows(ids, real))
         if size > 1 and self._settings.channels_last:
             leaves = [_move_last(leaf, ids.shape.rank - 1) for leaf in leaves]
@@ -113,7 +99,7 @@ class Sequences(View):
     def starts(self, span: Span, shift: tf.Tensor) -> tf.Tensor:
         """Counts the shift from each episode's start, so that no transition falls between."""
         ids = span.ids()
-        ages = self._history.links_of(ids).age()
+        ages = self._history.ages(self._history.ring.rows(ids))
         return tf.boolean_mask(ids, tf.minimum(ages, span.steps_before(ids)) % shift == 0)
 
     def keys(self, candidates: tf.Tensor, span: Span) -> list[tf.Tensor]:
@@ -123,7 +109,7 @@ class Sequences(View):
         first_ids, lengths = keys
         ring, num_steps = self._history.ring, self._num_steps or tf.reduce_max(lengths)
         ids = ring.following(first_ids, num_steps)
-        mask = consecutive(self._history.links_of(ids).obs_step())
+        mask = consecutive(self._history.obs_steps(ring.rows(ids)))
         mask &= tf.range(num_steps, dtype=tf.int64) < lengths[:, None]
         return [*self._transitions.read_padded(ids, mask), mask], mask
 
@@ -135,14 +121,14 @@ class Episodes(Sequences):
 
     def candidates(self, span: Span) -> Span:
         history, envs = self._history, constant(range(span.num_envs))
-        head, tail = history.links_at(span.first, envs), history.links_at(span.stop - 1, envs)
+        head, tail = history.rows_at(span.first, envs), history.rows_at(span.stop - 1, envs)
         has_ended = tf.where(
             span.stop < read(history.ring.next),
-            history.links_at(span.stop, envs).age() == 0,
+            history.ages(history.rows_at(span.stop, envs)) == 0,
             read(history.open_length)[:-1] == 0,
         )
-        first = head.obs_step() - span.first + tf.cast(head.age() > 0, tf.int64)
-        stop = tail.obs_step() - (span.stop - 1) + tf.cast(has_ended, tf.int64)
+        first = history.obs_steps(head) - span.first + tf.cast(history.ages(head) > 0, tf.int64)
+        stop = history.obs_steps(tail) - (span.stop - 1) + tf.cast(has_ended, tf.int64)
         return Span(first, tf.where(span.stop > span.first, tf.maximum(first, stop), first))
 
     def starts(self, span: Span, shift: tf.Tensor) -> tf.Tensor:
@@ -152,21 +138,12 @@ class Episodes(Sequences):
         numbers, envs = candidates // span.num_envs, candidates % span.num_envs
         wanted = tf.concat([numbers, numbers + 1], 0)[:, None]
         found = self._history.search(
-            span, tf.tile(envs, [2]), lambda steps, links: links.obs_step() - steps < wanted
+            span, tf.tile(envs, [2]), lambda steps, obs_steps: obs_steps - steps < wanted
         )
         first, stop = tf.split(found, 2)
         longest, limit = tf.reduce_max(stop - first), self._num_steps or self._history.ring.length
         with require(longest <= limit, f"max_steps is {limit}, but an episode has", longest):
             return [first * span.num_envs + envs, stop - first]
-
-
-def consecutive(obs_steps: tf.Tensor) -> tf.Tensor:
-    """Marks the steps along the last axis that go on from the first.
-
-    Rows past the newest step hold older, smaller links, so they are never marked.
-    """
-    count = obs_steps.shape[-1] or tf.shape(obs_steps)[-1]
-    return obs_steps - obs_steps[..., :1] == tf.range(count, dtype=tf.int64)
 
 
 def _move_last(tensor: tf.Tensor, axis: int) -> tf.Tensor:

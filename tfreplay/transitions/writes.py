@@ -2,18 +2,18 @@
 
 import tensorflow as tf
 
-from tfreplay.core.ring import SKIP
-from tfreplay.core.variables import constant, length
+from tfreplay.core.ops import constant, length
+from tfreplay.core.ring import SKIP, Ring
 
 
 class Steps:
     """A write of at most one step for each env: whatever came before is already stored."""
 
-    def __init__(self, offsets: tf.Tensor, num_envs: int) -> None:
+    def __init__(self, offsets: tf.Tensor, ring: Ring) -> None:
         self.offsets = offsets
         self.real = offsets != SKIP
-        self.envs = offsets % num_envs
-        self.ranks = offsets // num_envs
+        self.envs = ring.envs(offsets)
+        self.ranks = ring.steps(offsets)
 
     def previous(self, values: tf.Tensor, stored: tf.Tensor) -> tf.Tensor:
         """The value of the step before each: from `values` if that is in this write."""
@@ -27,6 +27,10 @@ class Steps:
         """How many steps of its episode come before each step."""
         return tf.where(begins, constant(0), open_length)
 
+    def firsts(self, values: tf.Tensor) -> tf.Tensor:
+        """The value of each env's first step."""
+        return values
+
     def is_last(self) -> tf.Tensor:
         """Marks each env's last step."""
         return self.real
@@ -35,8 +39,8 @@ class Steps:
 class Runs(Steps):
     """A write of any number of steps, in which each env's are adjacent and in order."""
 
-    def __init__(self, offsets: tf.Tensor, num_envs: int) -> None:
-        super().__init__(offsets, num_envs)
+    def __init__(self, offsets: tf.Tensor, ring: Ring) -> None:
+        super().__init__(offsets, ring)
         self._leads = self.ranks <= 0
         self._index = tf.range(length(offsets), dtype=tf.int64)
 
@@ -53,6 +57,9 @@ class Runs(Steps):
         pieces = tf.cumsum(tf.cast(begins | self._leads, tf.int64)) - 1
         heads = tf.gather(tf.math.segment_min(self._index, pieces), pieces)
         return tf.gather(super().ages(begins, open_length), heads) + self._index - heads
+
+    def firsts(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.boolean_mask(values, self._leads)
 
     def is_last(self) -> tf.Tensor:
         return self.real & tf.concat([self._leads[1:], self._leads[:1]], 0)
