@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import INT, REFUSED, counting, listed, one_pass, play, shares
+from helpers import INT, REFUSED, counting, in_process, listed, one_pass, play, shares
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -87,6 +87,37 @@ def test_a_callback_may_use_the_buffer_and_may_raise(run):
         run(buffer.add, 2)
     assert sizes == [2]
     assert one_pass(buffer) == [1, 2]
+
+
+def test_callbacks_in_graphs_may_run_graphs_that_call_back():
+    printed = in_process("""
+        import numpy as np, tensorflow as tf, tfreplay
+        tf.config.threading.set_inter_op_parallelism_threads(1)
+        left = []
+        receive = lambda value: left.append(int(value))
+        for _ in range(4):
+            on_evict = lambda items, receive=receive: receive(items[0])
+            tier = tfreplay.ReplayBuffer(tf.TensorSpec([], tf.int64), 1, on_evict=on_evict)
+            receive = tf.function(tier.add)
+        for value in range(7):
+            receive(np.array(value))
+        print(left)
+    """)
+    assert printed == "[0, 1, 2]"
+
+
+def test_adds_in_one_graph_report_in_order():
+    evicted = []
+    buffer = counting(0, 1, on_evict=lambda items: evicted.extend(listed(items)))
+
+    @tf.function
+    def fill():
+        for value in tf.range(0, 200, 2, tf.int64):
+            buffer.add(value)
+            buffer.add(value + 1)
+
+    fill()
+    assert evicted == list(range(199))
 
 
 def test_files_are_deleted_as_their_frames_leave(tmp_path):

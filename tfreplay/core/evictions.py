@@ -6,8 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfreplay.core.nests import Structure
-from tfreplay.core.ops import DEVICE
+from tfreplay.core.kernels import Kernel, Kernels
+from tfreplay.core.pipelines import Pipeline
+from tfreplay.core.spec import Layout
 
 
 def check_callback(callback: Any) -> None:
@@ -16,28 +17,35 @@ def check_callback(callback: Any) -> None:
 
 
 class Reporter:
-    def __init__(self, callback: Callable[[Any], Any], structure: Structure) -> None:
+    def __init__(self, callback: Callable[[Any], Any], layout: Layout) -> None:
         self._callback = callback
-        self._structure = structure
+        self._layout = layout
 
     def report(self, leaves: Sequence[tf.Tensor]) -> None:
         """Calls back with a batch of eager tensors, unless there are no frames."""
+        if tf.executing_eagerly():
+            if len(leaves[0]):
+                self._call(leaves)
+            return
+        # On a thread of the graph's pool, a callback that runs a graph could wait for itself.
+        tf.cond(
+            tf.shape(leaves[0])[0] > 0,
+            lambda: Pipeline.of(*leaves).map(self._kernel).run_on_its_own_thread(),
+            lambda: [tf.constant(False)],
+        )
 
-        def call_from_graph() -> tuple[()]:
-            call = tf.autograph.experimental.do_not_convert(self._call)
-            self._one_at_a_time.execute(lambda: tf.py_function(call, leaves, []))
-            return ()
-
-        if not tf.executing_eagerly():
-            tf.cond(tf.shape(leaves[0])[0] > 0, call_from_graph, tuple)
-        elif len(leaves[0]):
-            self._call(*leaves)
-
-    def _call(self, *leaves: tf.Tensor) -> None:
-        self._callback(self._structure.build(leaves))
+    def _call(self, leaves: Sequence[tf.Tensor]) -> None:
+        self._callback(self._layout.structure.build(leaves))
 
     @functools.cached_property
-    def _one_at_a_time(self) -> tf.CriticalSection:
-        """Callbacks that wait for other graphs must not take all the threads that run those."""
-        with tf.init_scope(), tf.device(DEVICE):
-            return tf.CriticalSection()
+    def _kernel(self) -> Kernel:
+        specs = [tf.TensorSpec([None, *field.shape], field.dtype) for field in self._layout.fields]
+        return Kernels([]).for_dataset(self._call_from_graph, specs, None)
+
+    def _call_from_graph(self, *leaves: tf.Tensor) -> list[tf.Tensor]:
+        @tf.autograph.experimental.do_not_convert
+        def call(*tensors: tf.Tensor) -> bool:
+            self._call(tensors)
+            return True
+
+        return [tf.py_function(call, leaves, tf.bool)]

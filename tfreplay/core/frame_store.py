@@ -33,7 +33,7 @@ class FrameStore(Store):
         super().__init__(layout, num_envs, ring_length, sampler)
         self.table = Table(layout.fields, self.ring.num_rows)
         self.sections["frames"] = Section(self.ring, self.table)
-        self._reporter = None if on_evict is None else Reporter(on_evict, layout.structure)
+        self._reporter = None if on_evict is None else Reporter(on_evict, layout)
 
     def write(self, offsets: tf.Tensor, *columns: tf.Tensor) -> Sequence[tf.Tensor]:
         before = self.ring.span() if self._reporter else None

@@ -54,12 +54,14 @@ class Pipeline:
     def forever(self) -> "Pipeline":
         return self._then(tf.raw_ops.RepeatDataset, self.specs, count=constant(-1))
 
-    def _then(self, stage: Any, specs: Sequence[tf.TensorSpec], **arguments: Any) -> "Pipeline":
-        types, shapes = [spec.dtype for spec in specs], [spec.shape for spec in specs]
+    def run_on_its_own_thread(self) -> list[tf.Tensor]:
+        """The only element."""
         with tf.device(DEVICE):
-            variant = stage(
-                input_dataset=self._variant, output_types=types, output_shapes=shapes, **arguments
-            )
+            return tf.raw_ops.DatasetToSingleElement(dataset=self._variant, **_outputs(self.specs))
+
+    def _then(self, stage: Any, specs: Sequence[tf.TensorSpec], **arguments: Any) -> "Pipeline":
+        with tf.device(DEVICE):
+            variant = stage(input_dataset=self._variant, **_outputs(specs), **arguments)
         return Pipeline(variant, specs)
 
     def to_dataset(self, element_spec: Any) -> tf.data.Dataset:
@@ -74,3 +76,7 @@ class Pipeline:
         with tf.device(DEVICE):
             dataset = tf.data.experimental.from_variant(self._variant, element_spec)
             return dataset.with_options(options)
+
+
+def _outputs(specs: Sequence[tf.TensorSpec]) -> dict[str, Any]:
+    return {"output_types": [s.dtype for s in specs], "output_shapes": [s.shape for s in specs]}

@@ -63,7 +63,7 @@ class Server:
         self._buffer = buffer
         self._gate = Gate(store_of(buffer), limit, len(buffer))
         self._rpc: Any = tf.distribute.experimental.rpc.Server.create("grpc", address)
-        self._functions = []  # An `on_evict` callback lasts only as long as its function.
+        self._functions = []  # TensorFlow forgets a function that Python drops.
         methods = _Methods(buffer, self._gate).table(queries)
         for name, (method, dtypes) in methods.items():
             # Shapes are left open, so that no optimizer trusts them before they are checked.
