@@ -104,7 +104,7 @@ def perform(data, buffer, models):
     data=st.data(),
     num_envs=st.integers(1, 3),
     length=st.sampled_from([4, 9, 20]),
-    n_step=st.integers(1, 5),
+    n_step=st.sampled_from([1, 2, 3, 5, 10, 11, 15]),
     stack=st.integers(1, 4),
     padding=st.sampled_from(["reset", "zero"]),
     max_episodes=st.sampled_from([None, 1, 4]),

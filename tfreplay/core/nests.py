@@ -4,6 +4,7 @@ Keys are visited in sorted order, which is the order `tf.data` expects of flat t
 """
 
 import collections
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -65,6 +66,11 @@ class _Branch(Structure):
         pairs = zip(self._children, values, strict=True)
         return [leaf for child, value in pairs for leaf in child.flatten(value, batched)]
 
+    def _build_children(self, leaves: Iterator[Any], tuples: bool) -> list[Any]:
+        if self._shallow:
+            return list(itertools.islice(leaves, len(self._children)))
+        return [child._build(leaves, tuples) for child in self._children]
+
     def _check_keys(self, expected: Iterable[Any], given: Iterable[Any]) -> None:
         missing = [key for key in expected if key not in given]
         unexpected = [key for key in given if key not in expected]
@@ -101,7 +107,7 @@ class _Dict(_Branch):
         return self._descend([nest[key] for key in self._keys], batched)
 
     def _build(self, leaves: Iterator[Any], tuples: bool) -> Any:
-        values = [child._build(leaves, tuples) for child in self._children]
+        values = self._build_children(leaves, tuples)
         return self._type({key: values[index] for key, index in self._order})
 
 
@@ -135,7 +141,7 @@ class _Sequence(_Branch):
         return self._descend(nest, batched)
 
     def _build(self, leaves: Iterator[Any], tuples: bool) -> Any:
-        values = [child._build(leaves, tuples) for child in self._children]
+        values = self._build_children(leaves, tuples)
         if self._fields is not None:
             return self._type(*values)
         return tuple(values) if tuples else self._type(values)

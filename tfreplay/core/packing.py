@@ -1,5 +1,6 @@
 """Lays small fields side by side, so that one op and one cache miss fetch them all."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ class Column:
         self._fields = fields = [fields[member] for member in members]
         self.dtype = fields[0].dtype if len({f.dtype for f in fields}) == 1 else tf.uint8
         self._widths = [f.size if f.dtype == self.dtype else f.nbytes for f in fields]
+        self._starts = [0, *itertools.accumulate(self._widths[:-1])]
         self.shape = fields[0].shape if len(fields) == 1 else (sum(self._widths),)
         self._is_of_scalars = all(f.shape == () and f.dtype == self.dtype for f in fields)
         self._record = np.dtype([("", f.numpy_dtype, f.shape) for f in fields])
@@ -44,8 +46,12 @@ class Column:
         # Only axis 0 is unknown in most reads, and then the shapes below are constants.
         inner = rows.shape[1:-1]
         leading = [-1, *inner] if inner.is_fully_defined() else tf.unstack(tf.shape(rows))[:-1]
-        parts = zip(self._fields, tf.split(rows, self._widths, axis=-1), strict=True)
-        return [_typed(part, [*leading, *field.shape], field.dtype) for field, part in parts]
+        if inner.rank:  # Only slices of a matrix take the fast way.
+            rows = tf.reshape(rows, [-1, *self.shape])
+        return [
+            _typed(tf.slice(rows, [0, start], [-1, width]), [*leading, *field.shape], field.dtype)
+            for field, start, width in zip(self._fields, self._starts, self._widths, strict=True)
+        ]
 
     def _join_arrays(self, leaves: Sequence[Array]) -> Array:
         records = np.empty((len(leaves[0]), 1), self._record)
@@ -84,7 +90,7 @@ class Packing:
 
 def _typed(raw: tf.Tensor, shape: list[Any], dtype: tf.DType) -> tf.Tensor:
     if raw.dtype == dtype:
-        return raw if len(shape) == raw.shape.rank else tf.reshape(raw, shape)
+        return tf.reshape(raw, shape)
     if dtype.is_bool:
         return tf.cast(tf.reshape(raw, shape), dtype)
     return tf.bitcast(tf.reshape(raw, shape if dtype.size == 1 else [*shape, dtype.size]), dtype)

@@ -7,7 +7,7 @@ import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
@@ -156,8 +156,7 @@ def _fill(
             writing.result()
             section.ring.move_to(spans[name])
             bulk = section.in_bulk()
-            _check_fields(archive, name, section)
-            for ids, leaves in _chunks(archive, name, bulk, spans[name]):
+            for ids, leaves in _chunks(archive, name, section, spans[name], bulk.table.fields):
                 writing.result()
                 writing = thread.submit(bulk.restore, ids, leaves)
                 progress.update(sum(leaf.nbytes for leaf in leaves))
@@ -167,25 +166,20 @@ def _fill(
 
 def _report_left_out(buffer: Buffer, saved: Span, archive: zipfile.ZipFile) -> None:
     store = store_of(buffer)
-    kept = store.ring.span()
-    for ids, leaves in _chunks(archive, "frames", store.sections["frames"], saved):
+    kept, frames = store.ring.span(), store.sections["frames"]
+    for ids, leaves in _chunks(archive, "frames", frames, saved, frames.table.fields):
         store.report([tf.boolean_mask(leaf, ~kept.holds(ids)) for leaf in leaves])
 
 
-def _check_fields(archive: zipfile.ZipFile, name: str, section: Section) -> None:
-    with _open(archive, f"{name}.npy") as member:
-        if _checked_array(archive, member)[0] != Records(section.table.fields).dtype:
-            raise zipfile.BadZipFile(f"the fields of '{name}' do not match the spec")
-
-
 def _chunks(
-    archive: zipfile.ZipFile, name: str, section: Section, span: Span
+    archive: zipfile.ZipFile, name: str, section: Section, span: Span, fields: Sequence[Field]
 ) -> Iterator[tuple[tf.Tensor, list[Array]]]:
-    """The ids and leaves of a section's saved rows, a few megabytes at a time."""
-    records = Records(section.table.fields)
+    """The ids of a section's saved rows and their bytes as `fields`, some megabytes at a time."""
+    records = Records(fields)
     with contextlib.ExitStack() as stack:
         member, text = stack.enter_context(_open(archive, f"{name}.npy")), None
-        _checked_array(archive, member)
+        if _checked_array(archive, member)[0] != Records(section.table.fields).dtype:
+            raise zipfile.BadZipFile(f"the fields of '{name}' do not match the spec")
         if records.has_text:
             text = stack.enter_context(_open(archive, f"{name}_text.npy"))
             dtype, size = _checked_array(archive, text)
