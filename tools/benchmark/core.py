@@ -1,13 +1,12 @@
 """The targets for ReplayBuffer, and for the class that replaces TF-Agents'."""
 
-import itertools
-
 import keras
 import numpy as np
 import tensorflow as tf
 
 import tfreplay
 from tools.benchmark import contenders as c
+from tools.benchmark import floors
 from tools.benchmark.timing import race, repeated
 from tools.benchmark.workloads import MIXED, PIXEL, VECTOR
 
@@ -26,10 +25,12 @@ def _operations(workload):
     batch, items = workload.batch, workload.frames(workload.num_envs)
     item = workload.frames() if workload.num_envs == 1 else items
 
-    def row(operation, call, peers, target):
-        return race(
-            operation, workload.name, call, peers, target and (1 if workload is PIXEL else target)
-        )
+    bare = floors.sample(buffer, workload)
+    bare_call = "bare ops", floors.eagerly(bare)
+
+    def row(operation, call, peers, target, floor=None):
+        target = 1 if workload is PIXEL else target
+        return race(operation, workload.name, call, peers, target, floor=floor)
 
     def adding(to):
         add = to.add if workload.num_envs == 1 else to.add_batch
@@ -47,15 +48,11 @@ def _operations(workload):
         frame = workload.frames()
         yield row("writer.add", lambda: writer.add(frame), {"cpprb": lambda: cpprb.add(**frame)}, 3)
         if workload.num_envs > 1:
-            yield row("writer.add_batch", adding(writer), {"cpprb": lambda: cpprb.add(**item)}, 3)
-    yield row("sample", sample, samplers, 2)
+            peers, floor = {"cpprb": lambda: cpprb.add(**item)}, _bare_writer(buffer, workload)
+            yield row("writer.add_batch", adding(writer), peers, 3, floor)
+    yield row("sample", sample, samplers, 2, bare_call)
     both = {"TF-Agents": lambda: (agents_add(), get_next())}
     yield row("add, then sample", lambda: (add(), sample()), both, 4)
-    if workload is PIXEL:
-        images, rng = np.ones((workload.capacity, 84, 84, 4), np.uint8), np.random.default_rng(0)
-        floor = {"numpy.take": lambda: images.take(rng.integers(0, len(images), batch), 0)}
-        yield row("sample", sample, floor, None)
-        yield row("sample", sample, {"a bare gather op": _bare_gather(images, batch)}, None)
 
     tuned = agents.as_dataset(batch, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
     streams = {
@@ -63,24 +60,30 @@ def _operations(workload):
         "TF-Agents, tuned": c.stepping(tuned),
     }
     stream = c.stepping(buffer.as_dataset(batch))
-    yield row("next()", stream, streams, 2)
-    yield row("next()", stream, {"a constant dataset": _constant(sample())}, None)
+    yield row("next()", stream, streams, 2, ("bare ops", c.stepping(floors.as_dataset(bare))))
     theirs = agents.as_dataset(single_deterministic_pass=True).batch(batch).repeat()
     own = buffer.as_dataset(batch, single_deterministic_pass=True).repeat()
     yield row("pass", c.stepping(own), {"TF-Agents": c.stepping(theirs)}, 30)
     yield row("add, once a graph shares the lock", add, {"TF-Agents": agents_add}, 6)
-    yield row("sample, once a graph shares the lock", sample, samplers, 2)
+    yield row("sample, once a graph shares the lock", sample, samplers, 2, bare_call)
 
 
-def _bare_gather(images, batch):
-    variable, rng = tf.Variable(images), np.random.default_rng(0)
-    rows = itertools.cycle(map(tf.constant, rng.integers(0, len(images), (2000, batch))))
-    source = {"resource": variable.handle, "dtype": variable.dtype}
-    return lambda: tf.raw_ops.ResourceGather(indices=next(rows), **source)
+def _bare_writer(buffer, workload, calls=256):
+    """Copies each leaf into a stage of records, and scatters that when it is full."""
+    items, size = workload.frames(workload.num_envs), workload.num_envs
+    stage = np.empty(calls * size, [(name, v.dtype, v.shape[1:]) for name, v in items.items()])
+    pairs = [(stage[name], leaf) for name, leaf in items.items()]
+    variables, packed = floors.columns(buffer), stage[:, None].view(np.uint8)
+    flush = floors.eagerly(lambda rows: floors.scatter(variables, [rows]), packed)
 
+    def fill():
+        for start in range(0, len(stage), size):
+            rows = slice(start, start + size)
+            for staged, leaf in pairs:
+                staged[rows] = leaf
+        flush(packed)
 
-def _constant(element):
-    return c.stepping(tf.data.Dataset.from_tensors(element).repeat())
+    return "unchecked copies", repeated(fill, calls)
 
 
 def fit(_):
@@ -100,14 +103,21 @@ def fit(_):
             return repeated(lambda: model.fit(dataset, verbose=0, shuffle=False), steps)
 
         constant = tf.data.Dataset.from_tensors(buffer.sample(256)).repeat(steps)
-        own, peers = (
-            buffer.as_dataset(256, num_batches=steps),
-            {"one constant batch": fitting(constant)},
-        )
+        own = buffer.as_dataset(256, num_batches=steps)
+        peers = {"one constant batch": fitting(constant)}
+        floor = "bare ops", fitting(_bare_pairs(buffer, workload).take(steps))
         for title, dataset in {"": own, ", with prefetch": own.prefetch(2)}.items():
-            yield race(
-                f"a step of Keras fit{title}", workload.name, fitting(dataset), peers, 0.91, 9
-            )
+            operation = f"a step of Keras fit{title}"
+            yield race(operation, workload.name, fitting(dataset), peers, 0.91, 9, floor)
+            floor = None
+
+
+def _bare_pairs(buffer, workload):
+    def job():
+        rows = floors.gather(*floors.columns(buffer), floors.any_rows(workload))
+        return [rows[:, :-1], rows[:, -1]]
+
+    return floors.as_dataset(job)
 
 
 def agents(_):
@@ -116,9 +126,11 @@ def agents(_):
     drop_in = tfreplay.TFUniformReplayBuffer(original.data_spec, 16, 10_000)
     c.filled(drop_in.buffer, workload)
 
-    def row(operation, make, target):
+    def row(operation, make, target, floor=None):
         peers = {"TF-Agents": make(original)}
-        return race(f"drop-in {operation}", workload.name, make(drop_in), peers, target)
+        return race(
+            f"drop-in {operation}", workload.name, make(drop_in), peers, target, floor=floor
+        )
 
     yield row("add_batch", lambda buffer: lambda: buffer.add_batch(items), 8)
     get_next = tf.function(lambda: original.get_next(256), autograph=False)
@@ -129,16 +141,14 @@ def agents(_):
         def one_pass(buffer, layout=layout):
             return buffer.as_dataset(*layout, single_deterministic_pass=True)
 
-        yield row(f"pass {name}, in a graph", lambda b, f=one_pass: _consumed(f(b)), 2)
-    constant = tf.data.Dataset.from_tensors(next(iter(one_pass(drop_in, ())))).repeat()
-    own, floor = _consumed(one_pass(drop_in, ())), {"a constant dataset": _consumed(constant)}
-    yield race("drop-in pass [], in a graph", workload.name, own, floor)
-    whole = [b.as_dataset(8, single_deterministic_pass=True).repeat() for b in (drop_in, original)]
-    for peer, call in [
-        ("TF-Agents", c.stepping(whole[1])),
-        ("a constant dataset", _constant(next(iter(whole[0])))),
-    ]:
-        yield race("drop-in pass [B], next()", workload.name, c.stepping(whole[0]), {peer: call})
+        constant = tf.data.Dataset.from_tensors(next(iter(one_pass(drop_in)))).repeat()
+        floor = "a constant dataset", _consumed(constant)
+        yield row(f"pass {name}, in a graph", lambda b, f=one_pass: _consumed(f(b)), 2, floor)
+        if name == "[B]":
+            floor = "a constant dataset", c.stepping(constant)
+            yield row(
+                "pass [B], next()", lambda b, f=one_pass: c.stepping(f(b).repeat()), None, floor
+            )
 
 
 def _consumed(dataset, count=5000):

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 import tfreplay
 from tools.benchmark import contenders as c
+from tools.benchmark import floors
 from tools.benchmark.timing import race
 from tools.benchmark.workloads import PIXEL, VECTOR
 from tools.dqn import Agent
@@ -51,7 +52,10 @@ def transitions(_):
         theirs.add(**chunk)
         theirs.on_episode_end()
     own, peers = vector_transitions(n_step=3), {"cpprb": lambda: c.as_tensors(theirs.sample(256))}
-    yield race("sample 3-step transitions", "vector", lambda: own.sample(256), peers, 2)
+    floor = "bare ops", floors.eagerly(floors.transitions(VECTOR))
+    yield race(
+        "sample 3-step transitions", "vector", lambda: own.sample(256), peers, 2, floor=floor
+    )
     yield from _atari()
     yield from _dqn_loop()
 
@@ -111,10 +115,34 @@ def _dqn_loop():
 
     ours = loop(own.add, lambda: own.sample(128))
     peer = loop(add, tf.function(lambda: theirs.get_next(128)[0], autograph=False))
-    yield race("a DQN step", "CartPole", ours.__next__, {"TF-Agents": peer.__next__}, 2)
-    batch = own.sample(128)
-    floor = loop(lambda *_: None, lambda: batch)
-    yield race("a DQN step", "CartPole", ours.__next__, {"its loop with no buffer": floor.__next__})
+    floor = "bare ops", loop(*_bare_cartpole()).__next__
+    yield race(
+        "a DQN step", "CartPole", ours.__next__, {"TF-Agents": peer.__next__}, 2, floor=floor
+    )
+
+
+def _bare_cartpole(capacity=10_000):
+    """One table of single steps, which knows nothing of episodes."""
+    variable, row = floors.table(capacity, 11), np.zeros((1, 11), np.float32)
+    places = itertools.cycle([tf.constant([place], tf.int64) for place in range(capacity)])
+
+    def write(place, row):
+        tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=place, updates=row)
+        return []
+
+    def read():
+        rows = floors.gather(variable, tf.random.uniform([128], 0, capacity, tf.int64))
+        obs, next_obs, scalars = tf.split(rows, [4, 4, 3], 1)
+        action, reward, discount = tf.unstack(scalars, axis=1)
+        return [obs, tf.cast(action, tf.int64), reward, discount, next_obs]
+
+    scatter = floors.eagerly(write, next(places), row)
+
+    def add(obs, action, reward, next_obs, terminated, _):
+        row[0] = *obs, *next_obs, action, reward, 0.99 * (not terminated)
+        scatter(next(places), row)
+
+    return add, floors.eagerly(read)
 
 
 def priorities(_):
@@ -133,7 +161,11 @@ def priorities(_):
         c.as_tensors(batch)
         theirs.update_priorities(ids, errors.numpy())
 
-    yield race("prioritized sample and update", "vector", ours, {"cpprb": peer}, 2)
+    tree = floors.SumTree(plain, VECTOR)
+    draw = floors.eagerly(tree.weighted_sample)
+    update = floors.eagerly(tree.update, draw()[0], errors)
+    floor = "bare ops", lambda: update(draw()[0], errors)
+    yield race("prioritized sample and update", "vector", ours, {"cpprb": peer}, 2, floor=floor)
     free = c.ours(VECTOR, sampler=tfreplay.Prioritized(), thread_safe=False)
     compiled = c.in_a_graph(lambda: ours(free), jit_compile=True)
     yield race("prioritized sample and update, XLA loop", "vector", compiled, {"cpprb": peer}, 2)
@@ -163,10 +195,8 @@ def _files(workload, own, theirs):
     def load_checked():
         zlib.crc32(np.load(theirs))
 
-    for operation, call, peers, target in [
-        ("save", lambda: buffer.save(own), {"numpy.save": lambda: np.save(theirs, array)}, 0.5),
-        ("save", lambda: buffer.save(own), {"numpy.save, fsync and CRC": save_durably}, None),
-        ("load", lambda: tfreplay.load(own), {"numpy.load": lambda: np.load(theirs)}, 0.5),
-        ("load", lambda: tfreplay.load(own), {"numpy.load and CRC": load_checked}, None),
-    ]:
-        yield race(operation, workload.name, call, peers, target, rounds=5)
+    peers = {"numpy.save": lambda: np.save(theirs, array)}
+    floor = "with fsync and CRC", save_durably
+    yield race("save", workload.name, lambda: buffer.save(own), peers, 0.5, 5, floor)
+    peers, floor = {"numpy.load": lambda: np.load(theirs)}, ("with CRC", load_checked)
+    yield race("load", workload.name, lambda: tfreplay.load(own), peers, 0.5, 5, floor)

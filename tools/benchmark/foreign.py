@@ -33,9 +33,10 @@ def remote(arguments):
         ):
             for operation, title in titles.items():
                 peers = {"Reverb": c.asked(theirs, operation)}
-                yield race(title, workload.name, c.asked(ours, operation), peers, target)
-            floor = {"an empty call": c.asked(ours, "ping")}
-            yield race(titles["sample"], workload.name, c.asked(ours, "sample"), floor)
+                floor = ("an empty call", c.asked(ours, "ping")) if operation == "sample" else None
+                yield race(
+                    title, workload.name, c.asked(ours, operation), peers, target, floor=floor
+                )
 
 
 @contextlib.contextmanager

@@ -1,9 +1,12 @@
 """Every interface on inputs far from the targets', against TF-Agents at its best."""
 
+from functools import partial
+
 import tensorflow as tf
 
 import tfreplay
 from tools.benchmark import contenders as c
+from tools.benchmark import floors
 from tools.benchmark.features import vector_transitions
 from tools.benchmark.timing import race
 from tools.benchmark.workloads import GRID, VECTOR
@@ -14,41 +17,35 @@ ROUNDS = 7
 def grid(_):
     for workload in GRID:
         buffer, agents = c.ours(workload), c.tf_agents(workload)
-        yield from _adds(workload, buffer, agents)
-        yield from _reads(workload, buffer, agents)
-        own = buffer.as_dataset(workload.batch, workload.num_steps, single_deterministic_pass=True)
-        theirs = agents.as_dataset(None, workload.num_steps, single_deterministic_pass=True)
+        items = workload.frames(workload.num_envs)
+        add = partial(buffer.add_batch, items)
+        yield _cell("add", workload, add, [c.tf_agents_add(agents, items)])
+        yield from _in_every_way(workload, buffer, agents, floors.sample(buffer, workload))
         if not workload.num_steps:  # Its windows do not overlap, and end in short ones.
-            yield _cell(
-                "pass",
-                workload,
-                c.stepping(own.repeat()),
-                c.stepping(theirs.batch(workload.batch).repeat()),
-            )
+            own = buffer.as_dataset(workload.batch, single_deterministic_pass=True)
+            theirs = agents.as_dataset(single_deterministic_pass=True).batch(workload.batch)
+            yield _cell("pass", workload, c.stepping(own.repeat()), [c.stepping(theirs.repeat())])
 
     agents = c.tf_agents(VECTOR)  # It has none of these features, so it draws uniformly.
-    for name, source in {
-        "thread_safe=False": c.ours(VECTOR, thread_safe=False),
-        "3-step transitions": vector_transitions(n_step=3),
-        "priorities": c.ours(VECTOR, sampler=tfreplay.Prioritized()),
-        "a mixer of 2": tfreplay.Mixer([c.ours(VECTOR), c.ours(VECTOR)]),
-    }.items():
-        yield from _reads(VECTOR.but(name), source, agents)
+    free, pair = c.ours(VECTOR, thread_safe=False), [c.ours(VECTOR), c.ours(VECTOR)]
+    prioritized = c.ours(VECTOR, sampler=tfreplay.Prioritized())
+    for name, source, bare in [
+        ("thread_safe=False", free, floors.sample(free, VECTOR)),
+        ("3-step transitions", vector_transitions(n_step=3), floors.transitions(VECTOR)),
+        ("priorities", prioritized, floors.SumTree(prioritized, VECTOR).frames),
+        ("a mixer of 2", tfreplay.Mixer(pair), floors.mixed_sample(pair, VECTOR)),
+    ]:
+        yield from _in_every_way(VECTOR.but(name), source, agents, bare, locked=source is not free)
 
 
-def _cell(operation, workload, ours, *peers):
+def _cell(operation, workload, ours, peers, floor=None):
     named = {f"TF-Agents{' ' * index}": peer for index, peer in enumerate(peers)}
-    row = race(operation, workload.name, ours, named, 1, ROUNDS)
+    row = race(operation, workload.name, ours, named, 1, ROUNDS, floor and ("bare ops", floor))
     row.peer = "TF-Agents"
     return row
 
 
-def _adds(workload, buffer, agents):
-    items = workload.frames(workload.num_envs)
-    yield _cell("add", workload, lambda: buffer.add_batch(items), c.tf_agents_add(agents, items))
-
-
-def _reads(workload, source, agents):
+def _in_every_way(workload, source, agents, bare, *, locked=True):
     sizes = workload.batch, workload.num_steps
 
     def sample():
@@ -57,17 +54,23 @@ def _reads(workload, source, agents):
     def get_next():
         return agents.get_next(*sizes)[0]
 
-    traced = tf.function(get_next, autograph=False)
-    yield _cell("sample", workload, sample, traced)
-    yield _cell("sample in tf.function", workload, tf.function(sample, autograph=False), traced)
-    yield _cell("sample in a loop", workload, c.in_a_graph(sample), c.in_a_graph(get_next))
+    traced = partial(tf.function, autograph=False)
+    yield _cell("sample", workload, sample, [traced(get_next)], floors.eagerly(bare))
+    for operation, way in {
+        "sample in tf.function": traced,
+        "sample in a loop": c.in_a_graph,
+    }.items():
+        yield _cell(operation, workload, way(sample), [way(get_next)], way(bare))
     if isinstance(source, tfreplay.ReplayBuffer):
         items = c.as_tensors(workload.frames(workload.num_envs))
-        adds = [lambda b=b: [b.add_batch(items), None][1] for b in (source, agents)]
-        yield _cell("add in a loop", workload, *map(c.in_a_graph, adds))
+        own, theirs = (
+            c.in_a_graph(lambda b=b: [b.add_batch(items), None][1]) for b in (source, agents)
+        )
+        floor = c.in_a_graph(floors.add(source, workload, locked=locked))
+        yield _cell("add in a loop", workload, own, [theirs], floor)
     tuned = agents.as_dataset(*sizes, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
-    datasets = source.as_dataset(*sizes), agents.as_dataset(*sizes), tuned
-    yield _cell("next()", workload, *map(c.stepping, datasets))
+    own, *peers = map(c.stepping, (source.as_dataset(*sizes), agents.as_dataset(*sizes), tuned))
+    yield _cell("next()", workload, own, peers, c.stepping(floors.as_dataset(bare)))
 
 
 def startup(_):
@@ -93,8 +96,5 @@ def startup(_):
     buffer = c.ours(short)
     dataset = buffer.as_dataset(256, single_deterministic_pass=True)
     theirs = c.tf_agents(short).as_dataset(single_deterministic_pass=True).batch(256)
-    constant = tf.data.Dataset.from_tensors(buffer.sample(256)).repeat(8)
-    for name, peer in {"TF-Agents": theirs, "a constant dataset": constant}.items():
-        yield race(
-            "a whole short pass", short.name, lambda: list(dataset), {name: lambda p=peer: list(p)}
-        )
+    peers = {"TF-Agents": lambda: list(theirs)}
+    yield race("a whole short pass", short.name, lambda: list(dataset), peers)

@@ -2,7 +2,7 @@
 
 import matplotlib.figure
 
-HEADER = ["Operation", "Workload", "tfreplay", "Peer", "Its time", "Ratio", "Target"]
+HEADER = ["Operation", "Workload", "tfreplay", "Peer", "Its time", "Ratio", "Target", "Floor"]
 
 
 def cells(row):
@@ -15,6 +15,7 @@ def cells(row):
         _time(row.theirs),
         _ratio(row),
         target,
+        f"{row.floor_ratio:.2f}: {row.floor}" if row.floor else "",
     ]
 
 
@@ -23,16 +24,16 @@ def table(rows):
 
 
 def matrix(rows):
-    """One line for each workload, with a ratio under each operation."""
+    """One line for each workload, with a ratio under each operation. A miss has its floor."""
     operations = list(dict.fromkeys(row.operation for row in rows))
-    ratios = {(row.workload, row.operation): _ratio(row) for row in rows}
+    ratios = {(row.workload, row.operation): _ratio_and_floor(row) for row in rows}
     workloads = dict.fromkeys(row.workload for row in rows)
     lines = [[name, *(ratios.get((name, op), "") for op in operations)] for name in workloads]
     return _markdown(["Workload", *operations], lines)
 
 
 def chart(rows, path):
-    """Every ratio but those against a floor, grouped by operation and peer."""
+    """Every ratio against another library, grouped by operation and peer."""
     groups = {}
     for row in rows:
         if row.target or row.peer.startswith(("TF-Agents", "Reverb")):
@@ -55,6 +56,10 @@ def chart(rows, path):
 def _ratio(row):
     text = f"{row.ratio:.{2 if row.ratio < 10 else 0}f}"
     return f"**{text}**" if row.target and row.ratio < row.target else text
+
+
+def _ratio_and_floor(row):
+    return _ratio(row) + (f" ({row.floor_ratio:.2f})" if row.ratio < row.target else "")
 
 
 def _time(seconds):

@@ -26,6 +26,9 @@ class Row:
     ratio: float
     """The peer's time over ours."""
     target: float | None
+    floor: str = ""
+    floor_ratio: float = 0
+    """The peer's time over the floor's, which is the most that the ratio could be."""
 
 
 def repeated(call, per_call=1):
@@ -41,17 +44,26 @@ def repeated(call, per_call=1):
     return Timed(run)
 
 
-def race(operation, workload, ours, peers, target=None, rounds=ROUNDS):
-    """Returns the row for the fastest peer. Contenders are functions or `Timed`."""
-    runs = [c if isinstance(c, Timed) else repeated(c) for c in (ours, *peers.values())]
+def race(operation, workload, ours, peers, target=None, rounds=ROUNDS, floor=None):
+    """Returns the row for the fastest peer.
+
+    Contenders are functions or `Timed`. `floor` is a name and a contender that does less than a
+    buffer has to.
+    """
+    contenders = [ours, *(floor or ())[1:], *peers.values()]
+    runs = [c if isinstance(c, Timed) else repeated(c) for c in contenders]
     counts = [_count_for_a_turn(contender) for contender in runs]
-    times = [[c.run(n) / n for c, n in zip(runs, counts, strict=True)] for _ in range(rounds)]
-    own, *others = zip(*times, strict=True)
+    turns = [[c.run(n) / n for c, n in zip(runs, counts, strict=True)] for _ in range(rounds)]
+    own, *others = zip(*turns, strict=True)
+    least = others.pop(0) if floor else None
     name, theirs = min(zip(peers, others, strict=True), key=lambda peer: statistics.median(peer[1]))
-    ratio = statistics.median(t / o for t, o in zip(theirs, own, strict=True))
-    return Row(
-        operation, workload, statistics.median(own), name, statistics.median(theirs), ratio, target
-    )
+
+    def ratio(times):
+        return statistics.median(t / o for t, o in zip(theirs, times, strict=True))
+
+    median = statistics.median
+    row = Row(operation, workload, median(own), name, median(theirs), ratio(own), target)
+    return dataclasses.replace(row, floor=floor[0], floor_ratio=ratio(least)) if floor else row
 
 
 def _count_for_a_turn(contender):
