@@ -49,6 +49,20 @@ def test_windows_are_never_torn(reader, graph_writer):
         writer.result()
 
 
+def test_a_read_that_begins_and_ends_within_one_long_write_is_not_torn():
+    def frames(step):
+        return tuple(tf.fill([2000, *leaf.shape], tf.cast(step, leaf.dtype)) for leaf in SPEC)
+
+    buffer = ReplayBuffer.from_arrays(frames(0))
+    overwrite = tf.function(lambda step: buffer.extend(frames(step)))
+    iterator = iter(buffer.as_dataset(4))
+    with ThreadPoolExecutor(1) as thread:
+        writer = thread.submit(lambda: [overwrite(np.array(step)) for step in range(60)])
+        while not writer.done():
+            assert len(np.unique(np.concatenate(next(iterator), axis=None))) == 1
+        writer.result()
+
+
 def test_concurrent_writers_lose_nothing():
     buffer = ReplayBuffer(INT, 1200)
 

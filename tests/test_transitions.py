@@ -202,3 +202,17 @@ def test_a_growing_buffer_still_compiles():
         buffer.add(obs, 0, 1.0, 2 * obs, True, False)
     assert np.all(step() == 2)
     assert len(buffer) == 20
+
+
+@pytest.mark.parametrize("n_step", [1, 3, 10, 11])
+def test_each_flush_extends_the_sums_of_every_env(n_step):
+    buffer = TransitionBuffer(INT, INT, 24, num_envs=2, n_step=n_step, gamma=0.5)
+    with buffer.writer() as writer:
+        for start in range(0, 12, 4):
+            for env in (0, 1):
+                play(writer, start, 4, end=False, env=env)
+            writer.flush()
+    batch, steps = everything(buffer), np.tile(np.minimum(np.arange(12, 0, -1), n_step), 2)
+    assert batch.discount.tolist() == (0.5**steps).tolist()
+    assert batch.reward.tolist() == (2 - 2 * 0.5**steps).tolist()
+    assert (batch.next_obs - batch.obs).tolist() == steps.tolist()
