@@ -61,6 +61,29 @@ def test_vector_envs(vector, mode):
     assert set(batch.action[length == 4]) == {3}
 
 
+@pytest.mark.parametrize("shared_memory", [False, True])
+def test_a_reset_right_after_an_episode_stores_no_reset_step(shared_memory):
+    env = AsyncVectorEnv([lambda: Counter(2)], shared_memory=shared_memory)
+    buffer = TransitionBuffer.from_env(env, 9)
+    env = record(env, buffer)
+    for _ in range(2):
+        env.reset()
+        env.step([0])
+        env.step([0])
+    env.close()
+    batch = everything(buffer)
+    assert len(buffer) > 2 and np.all(batch.next_obs["state"] - batch.obs["state"] == [0, 0, 1])
+
+
+@pytest.mark.parametrize("mode", list(AutoresetMode))
+def test_attributes_still_reach_a_recorded_env(mode):
+    env = SyncVectorEnv([lambda: Counter(9)], autoreset_mode=mode)
+    recorded = record(env, TransitionBuffer.from_env(env, 9))
+    recorded.reset()
+    env.set_attr("state", [np.array([9, 1, 5], np.int32)])
+    assert recorded.step([0])[1] == [6]
+
+
 def test_a_final_observation_lost_in_another_process_is_reported():
     env = AsyncVectorEnv([lambda: Counter(1)], autoreset_mode=AutoresetMode.SAME_STEP)
     env = record(env, TransitionBuffer.from_env(env, 4))

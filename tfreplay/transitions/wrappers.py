@@ -1,6 +1,7 @@
 """The Gymnasium wrappers behind `record`. Importing this module imports Gymnasium."""
 
 import copy
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -52,7 +53,13 @@ class VectorRecorder(gymnasium.vector.VectorWrapper):  # type: ignore[type-arg, 
         self._mode = AutoresetMode(mode)
         self._final_obs_is_safe = isinstance(env.unwrapped, gymnasium.vector.SyncVectorEnv)
         if self._mode is AutoresetMode.SAME_STEP and self._final_obs_is_safe:
-            env.unwrapped.envs = [_FinalObservationCopier(each) for each in env.unwrapped.envs]
+            for each in env.unwrapped.envs:  # A wrapper would catch the user's `set_attr`.
+                each.step = functools.partial(_step_and_copy, each.step)
+        # Without shared memory, Gymnasium's workers go through with an autoreset after a reset.
+        self._autoreset_outlasts_reset = self._mode is AutoresetMode.NEXT_STEP and (
+            isinstance(env.unwrapped, gymnasium.vector.AsyncVectorEnv)
+            and not env.unwrapped.shared_memory
+        )
         self._obs: Any = None
         self._ended = np.zeros(env.num_envs, bool)
 
@@ -61,7 +68,8 @@ class VectorRecorder(gymnasium.vector.VectorWrapper):  # type: ignore[type-arg, 
         mask = (options or {}).get("reset_mask", np.ones(self.num_envs, bool))
         obs, info = self.env.reset(seed=seed, options=options)
         self._buffer.end_episodes(mask)
-        self._ended = self._ended & ~mask
+        if not self._autoreset_outlasts_reset:
+            self._ended = self._ended & ~mask
         self._obs = _kept(obs)
         return obs, info
 
@@ -107,15 +115,10 @@ class VectorRecorder(gymnasium.vector.VectorWrapper):  # type: ignore[type-arg, 
                 )
 
 
-class _FinalObservationCopier(gymnasium.Wrapper[Any, Any, Any, Any]):
+def _step_and_copy(step: Callable[[Any], Any], action: Any) -> Any:
     """Gymnasium keeps `final_obs` by reference across the reset, which may write into it."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("env"), name)  # The user's `envs[i].name` still reads.
-
-    def step(self, action: Any) -> Any:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        return _kept(obs) if terminated or truncated else obs, reward, terminated, truncated, info
+    obs, reward, terminated, truncated, info = step(action)
+    return _kept(obs) if terminated or truncated else obs, reward, terminated, truncated, info
 
 
 def _with_final_info(info: dict[str, Any], final: dict[str, Any], ended: Any) -> dict[str, Any]:
