@@ -1,11 +1,13 @@
 """Calls inside tf.function, loops, datasets and XLA."""
 
+import time
+
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import INT, counting, listed, one_pass
+from helpers import INT, counting, everything, listed, one_pass
 
-from tfreplay import ReplayBuffer, concat, league, stack
+from tfreplay import ReplayBuffer, TransitionBuffer, concat, league, stack
 
 
 def test_calls_keep_their_order_in_a_while_loop():
@@ -117,6 +119,58 @@ def test_a_write_takes_no_part_in_gradients():
         return tape.gradient(loss, weight)
 
     assert gradient() == 6.0
+
+
+def test_a_function_that_samples_runs_under_a_tape():
+    buffer, weight = ReplayBuffer.from_arrays(np.ones((5, 4), np.float32)), tf.Variable(1.0)
+    loss = tf.function(lambda: tf.reduce_sum(buffer.sample(2) * weight))
+    with tf.GradientTape() as tape:
+        value = loss()
+    assert tape.gradient(value, weight) == 8
+
+
+def beside_a_failure(write):
+    """A graph in which another op fails some seconds after the start."""
+
+    def fail(seconds):
+        time.sleep(float(seconds))
+        raise RuntimeError("unrelated")
+
+    @tf.function(autograph=False)
+    def graph(seconds):
+        write()
+        return tf.numpy_function(fail, [seconds], tf.bool, stateful=False)
+
+    def call(seconds):
+        with pytest.raises(tf.errors.OpError, match="unrelated"):
+            graph(np.array(seconds))
+
+    return call
+
+
+@pytest.mark.parametrize("seconds", [0.001, 0.002, 0.004])
+def test_a_write_that_grows_is_whole_or_absent_when_another_op_fails(seconds):
+    buffer = TransitionBuffer(tf.TensorSpec([100_000]), tf.TensorSpec([]), 256, num_envs=32)
+    obs, ones = tf.ones([32, 100_000]), tf.ones([32])
+
+    def write():
+        buffer.add_batch(obs, ones, ones, obs, ones, ones)
+
+    for _ in range(4):
+        write()
+    beside_a_failure(write)(seconds)
+    batch = everything(buffer)
+    assert len(buffer) in (128, 160) and batch.obs.all() and batch.next_obs.all()
+
+
+def test_frames_that_a_failed_graph_evicted_are_reported_by_the_next_write():
+    reported, frames = [], tf.ones([8, 50_000])
+    buffer = ReplayBuffer.from_arrays(frames, on_evict=lambda items: reported.append(len(items)))
+    extend = beside_a_failure(lambda: buffer.extend(frames))
+    for seconds in (0.0005, 0.001, 0.002, 0.004):
+        extend(seconds)
+    buffer.clear()
+    assert sum(reported) == buffer.total_added
 
 
 def test_without_the_lock_calls_compile():

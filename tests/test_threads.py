@@ -76,6 +76,35 @@ def test_concurrent_writers_lose_nothing():
     assert sorted(everything(buffer)) == list(range(1200))
 
 
+def test_no_mix_of_callers_deadlocks_on_a_pool_of_one_thread():
+    printed = in_process("""
+        import gc, time, numpy as np, tensorflow as tf
+        from concurrent.futures import ThreadPoolExecutor
+        from functools import partial
+        from tfreplay import Mixer, ReplayBuffer
+        tf.config.threading.set_inter_op_parallelism_threads(1)
+        def race(*calls):
+            def repeat(call):
+                call()
+                stop = time.monotonic() + 1.5
+                while time.monotonic() < stop:
+                    call()
+            with ThreadPoolExecutor(len(calls)) as threads:
+                print(len(list(threads.map(repeat, calls))))
+        a, b, c = (ReplayBuffer.from_arrays(np.arange(64)) for _ in "abc")
+        adds = [tf.function(partial(buffer.add, 1), autograph=False) for buffer in (a, b, c)]
+        race(partial(Mixer([a, b, c]).sample, 8), *adds)
+        race(partial(a.sample, 8, replace=False), adds[0])
+        # A dataset that outlives its buffer shares a mutex with the next one.
+        survivor = iter(Mixer([a, b]).as_dataset(4))
+        del a, adds
+        gc.collect(), gc.collect()
+        newer = iter(Mixer([b, ReplayBuffer.from_arrays(np.arange(9))]).as_dataset(4))
+        race(survivor.get_next, newer.get_next, partial(b.add, 1))
+    """)
+    assert printed.split() == ["4", "2", "3"]
+
+
 def test_concurrent_iterators_never_share_a_batch():
     dataset = counting(10**5).as_dataset(4, num_batches=400)
     with ThreadPoolExecutor(3) as threads:

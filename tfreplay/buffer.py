@@ -52,7 +52,7 @@ class Buffer(Source, abc.ABC):
     @property
     def nbytes(self) -> int:
         """The memory it has reserved. The text of long strings comes on top."""
-        return self._store.nbytes
+        return sum(table.nbytes for table in self._store.tables())
 
     @property
     def total_added(self) -> Any:
@@ -91,7 +91,7 @@ class Buffer(Source, abc.ABC):
     @graph_ready
     def clear(self) -> None:
         """Removes every frame. Their ids are never used again."""
-        self._store.report(self._kernels.run(self._store.clear))
+        self._store.report(self._kernels.run(self._store.clear), self._kernels)
 
     @graph_ready
     def as_dataset(
@@ -195,7 +195,7 @@ class Buffer(Source, abc.ABC):
 
     def _write(self, offsets: Any, leaves: Sequence[Any]) -> None:
         columns = self._store.packing.pack(leaves)
-        self._store.report(self._kernels.run(self._store.write, offsets, *columns))
+        self._store.report(self._kernels.run(self._store.write, offsets, *columns), self._kernels)
 
     @abc.abstractmethod
     def _arguments(self) -> tuple[str, dict[str, Any], dict[str, Any]]:

@@ -31,9 +31,9 @@ class Source(tf.Module):
     @property
     def variables(self) -> tuple[tf.Variable, ...]:
         """None of them is trainable. Checkpoints hold their contents, not the variables."""
-        found = list(self._reader.values().values())
-        for ring, table in self._reader.population.sections.values():
-            found += [ring.floor, ring.next, *table.variables]
+        found, population = list(self._reader.values().values()), self._reader.population
+        found += [v for ring, _ in population.sections.values() for v in (ring.floor, ring.next)]
+        found += [variable for table in population.tables() for variable in table.variables]
         return tuple({variable.ref(): variable for variable in found}.values())
 
     def _lookup_dependency(self, name: str, *arguments: Any) -> Any:

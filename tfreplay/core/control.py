@@ -34,9 +34,10 @@ def must_compile() -> bool:
 def run_if(
     needed: tf.Tensor, body: Callable[[], list[tf.Tensor]], otherwise: list[tf.Tensor]
 ) -> Any:
-    """Builds a `body` that rarely runs. Returns a tensor to wait for, and the results."""
+    """Builds a `body` that may be skipped. Returns a tensor to wait for, and the results."""
     if not _setting.get().in_users_graph:
-        # A loop of at most one turn stays on the caller's thread, which `tf.cond` would leave.
+        # A loop of at most one turn stays on the caller's thread. `tf.cond` would wait for the
+        # pool, whose threads may all be waiting for this call.
         return tf.while_loop(
             lambda again, _: again, lambda *_: (False, body()), (needed, otherwise)
         )

@@ -12,10 +12,7 @@ The mutex alone would not do: when a graph that waits for it is cancelled, Tenso
 its holder. So graphs also wait their turn by the counts.
 """
 
-import contextlib
 import functools
-import itertools
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -28,9 +25,6 @@ from tfreplay.core.variables import NO_XLA, assign, count_up, new_variable, read
 
 Result = TypeVar("Result")
 
-_serials = itertools.count()
-# TensorFlow never frees a mutex or its thread, so dead doors hand theirs on.
-_unused_mutexes: list[tf.Tensor] = []
 # A graph that is cancelled inside never counts itself out. These take some tenths of a second.
 # A clock would be plainer, but `tf.timestamp` fails under op determinism.
 _SPINS_UNTIL_PRESUMED_DEAD = 100_000
@@ -39,30 +33,18 @@ _SPINS_UNTIL_PRESUMED_DEAD = 100_000
 class Door:
     """The part of a lock that graphs can reach. Its methods build graphs."""
 
-    def __init__(self) -> None:
+    def __init__(self, serial: int) -> None:
         self._eager = new_variable("eager_moves", [], tf.int64)  # Odd while one is inside.
         self._entered = new_variable("graphs_entered", [], tf.int64)
         self._left = new_variable("graphs_left", [], tf.int64)
-        self.mutex = _unused_mutex()
-        weakref.finalize(self, _unused_mutexes.append, self.mutex)
+        with tf.init_scope(), tf.device(DEVICE):
+            self.mutex = tf.raw_ops.MutexV2(shared_name=f"tfreplay_{serial}")
 
-    def for_graph(self, body: Callable[[], Result]) -> Result:
+    def under_mutex(self, body: Callable[[], Result]) -> Result:
         # Unlike `tf.CriticalSection`, this adds two ops in all, and lets go after the last access.
         taken = tf.raw_ops.MutexLock(mutex=self.mutex, name=NO_XLA)
         release = functools.partial(tf.raw_ops.ConsumeMutexLock, mutex_lock=taken)
         return _between(taken, lambda: self.in_turn(body), release)[0]
-
-    def for_eager_call(self, body: Callable[[], Result]) -> Result:
-        """If `body` fails, the caller must call `leave_eagerly`."""
-
-        def queue() -> list[tf.Tensor]:
-            with tf.control_dependencies([self.leave_eagerly()]):
-                self.for_graph(self.enter_eagerly)
-            return []
-
-        with tf.control_dependencies([self.enter_eagerly()]):
-            queued, _ = run_if(self._has_a_graph_inside(), queue, [])
-        return _between(queued, body, self.leave_eagerly)[0]
 
     def in_turn(self, body: Callable[[], Result]) -> Result:
         """For a caller that has the mutex."""
@@ -75,11 +57,16 @@ class Door:
         def leave(now: tf.Tensor | bool = True) -> Any:
             return assign(self._left, tf.maximum(read(self._left), turn + tf.cast(now, tf.int64)))
 
-        (waited,) = tf.while_loop(must_wait, lambda spins: [spins + 1], [tf.zeros([], tf.int64)])
+        def spin(spins: tf.Tensor) -> list[tf.Tensor]:
+            # Behind an eager call, the graph ahead has not had its chance yet.
+            return [(spins + 1) * (1 - read(self._eager) % 2)]
+
+        (waited,) = tf.while_loop(must_wait, spin, [tf.zeros([], tf.int64)])
         with before_failing(leave):
             return _between(waited, body, leave)[0]
 
     def enter_eagerly(self) -> Any:
+        """After Ctrl-C nobody knows how far a call came, so entering or leaving twice is safe."""
         return assign(self._eager, tf.bitwise.bitwise_or(read(self._eager), 1) + 2)
 
     def leave_eagerly(self) -> Any:
@@ -92,14 +79,36 @@ class Door:
     def moves_begun(self) -> tf.Tensor:
         return read(self._eager) + read(self._entered)
 
-    def _has_a_graph_inside(self) -> tf.Tensor:
+    def has_a_graph_inside(self) -> tf.Tensor:
         return read(self._entered) != read(self._left)
 
 
-def inside(guards: Sequence[Callable[..., Any]], body: Callable[[], Result]) -> Result:
-    """Builds `body` within each of some doors' `for_graph` or `for_eager_call`."""
-    result: Result = guards[0](lambda: inside(guards[1:], body)) if guards else body()
-    return result
+def for_graph(doors: Sequence[Door], body: Callable[[], Result]) -> Result:
+    """Builds `body` under each mutex. The doors come in the order of their locks."""
+    return doors[0].under_mutex(lambda: for_graph(doors[1:], body)) if doors else body()
+
+
+def for_eager_call(doors: Sequence[Door], body: Callable[[], Result]) -> Result:
+    """If `body` fails, the caller must call each `leave_eagerly`."""
+    if not doors:
+        return body()
+
+    def enter() -> list[Any]:
+        return [door.enter_eagerly() for door in doors]
+
+    def leave() -> list[Any]:
+        return [door.leave_eagerly() for door in doors]
+
+    def queue() -> list[tf.Tensor]:
+        # Graphs spin behind an eager call, so it must be inside no door while it waits.
+        with tf.control_dependencies(leave()):
+            for_graph(doors, enter)
+        return []
+
+    with tf.control_dependencies(enter()):
+        met = functools.reduce(tf.logical_or, [door.has_a_graph_inside() for door in doors])
+        queued, _ = run_if(met, queue, [])
+    return _between(queued, body, leave)[0]
 
 
 def read_unlocked(
@@ -122,7 +131,7 @@ def read_unlocked(
         ended, attempt, lambda: tf.add_n([door.moves_begun() for door in doors])
     )
     stale = ~valid | (begun != ended)
-    return run_if(stale, lambda: inside([door.for_graph for door in doors], exact), result)[1]
+    return run_if(stale, lambda: for_graph(doors, exact), result)[1]
 
 
 def _between(
@@ -136,10 +145,3 @@ def _between(
     accesses = [op for op in new_ops if any(tensor.dtype == tf.resource for tensor in op.inputs)]
     with tf.control_dependencies([first, *accesses]):
         return result, last()
-
-
-def _unused_mutex() -> tf.Tensor:
-    with contextlib.suppress(IndexError):
-        return _unused_mutexes.pop()
-    with tf.init_scope(), tf.device(DEVICE):
-        return tf.raw_ops.MutexV2(shared_name=f"tfreplay_{next(_serials)}")

@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfreplay.core.evictions import Reporter
+from tfreplay.core.evictions import Evictions
+from tfreplay.core.kernels import Kernels
 from tfreplay.core.memory import require_memory
 from tfreplay.core.queries import Query
 from tfreplay.core.ring import SKIP, SPARE_ROWS, Span
@@ -18,7 +19,7 @@ from tfreplay.core.views import Frames, PaddedWindows, View, Windows
 
 
 class FrameStore(Store):
-    """With `on_evict`, `write` and `clear` return the leaves of the frames that left."""
+    """With `on_evict`, `write` and `clear` return how many frames wait to be reported."""
 
     def __init__(
         self,
@@ -33,25 +34,33 @@ class FrameStore(Store):
         super().__init__(layout, num_envs, ring_length, sampler)
         self.table = Table(layout.fields, self.ring.num_rows)
         self.sections["frames"] = Section(self.ring, self.table)
-        self._reporter = None if on_evict is None else Reporter(on_evict, layout)
+        self._evictions = None if on_evict is None else Evictions(on_evict, layout)
 
     def write(self, offsets: tf.Tensor, *columns: tf.Tensor) -> Sequence[tf.Tensor]:
-        before = self.ring.span() if self._reporter else None
+        before = self.ring.span() if self._evictions else None
         ids, stored = self.ring.advance(offsets)
-        evicted = [] if before is None else self._displaced(before, ids, offsets != SKIP, columns)
+        waiting = []
+        if self._evictions and before:
+            waiting = self._evictions.put(self._displaced(before, ids, offsets != SKIP, columns))
         self.table.write_columns(self.ring.rows_to_write(ids, stored), columns)
         self.selector.admit(ids, stored)
-        return evicted
+        return waiting
 
     def clear(self) -> Sequence[tf.Tensor]:
-        ring = self.ring
-        evicted = self.table.read(ring.rows(ring.span().ids())) if self._reporter else []
+        waiting = []
+        if self._evictions:
+            waiting = self._evictions.put(self.table.read(self.ring.rows(self.ring.span().ids())))
         super().clear()
-        return evicted
+        return waiting
 
-    def report(self, returned: Sequence[tf.Tensor]) -> None:
-        if self._reporter:
-            self._reporter.report(returned)
+    def report(self, returned: Sequence[tf.Tensor], kernels: Kernels) -> None:
+        if self._evictions:
+            self._evictions.report(returned[0], kernels)
+
+    def before_restore(self) -> None:
+        super().before_restore()
+        if self._evictions:
+            self._evictions.take()  # They may be among the frames that come back.
 
     def _displaced(
         self, before: Span, ids: tf.Tensor, real: tf.Tensor, columns: Sequence[tf.Tensor]

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfreplay.core.checks import as_value_error
 from tfreplay.core.control import building
-from tfreplay.core.doors import Door, inside
+from tfreplay.core.doors import Door, for_eager_call, for_graph
 from tfreplay.core.locks import Lock, let_go
 from tfreplay.core.ops import DEVICE
 
@@ -78,7 +78,7 @@ class Kernels:
             return self._run_eagerly(self.locks, (), body, arguments, static)
         kernel = self._kernel(_Use("graph", locked), body, arguments, static, self.doors())
         with tf.device(DEVICE):
-            return kernel.function(*map(tf.stop_gradient, arguments))
+            return list(map(tf.stop_gradient, kernel.function(*map(tf.stop_gradient, arguments))))
 
     def for_dataset(
         self, body: Body, specs: Sequence[tf.TensorSpec], static: Hashable, *, locked: bool = True
@@ -143,11 +143,11 @@ def _trace(
 ) -> Kernel:
     options = () if static is None else (static,)
     nested = use.caller == "graph"
-    guards = [door.for_eager_call if use is _EAGER else door.for_graph for door in doors]
+    guarded = for_eager_call if use is _EAGER else for_graph
 
     def traced(*tensors: tf.Tensor) -> list[tf.Tensor]:
         with tf.device(DEVICE), building(in_users_graph=nested, compilable=nested and not doors):
-            return list(inside(guards if use.locked else [], lambda: body(*options, *tensors)))
+            return list(guarded(doors if use.locked else (), lambda: body(*options, *tensors)))
 
     traced.__name__ = f"tfreplay_{body.__name__}"
     attributes = {

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -12,21 +13,28 @@ from tfreplay.core.ops import DEVICE
 
 Result = TypeVar("Result")
 
-_serials = itertools.count()
+_new_serials = itertools.count()
+# TensorFlow never frees a mutex or its thread, so dead locks hand on the number that names theirs.
+# That number is also its place in the order of locks, which a surviving dataset still keeps to.
+_unused_serials: list[int] = []
 
 
 class Lock:
     """A Python lock, which gets a `Door` when the first graph uses it."""
 
     def __init__(self) -> None:
-        self.serial = next(_serials)
+        try:
+            self.serial = _unused_serials.pop()
+        except IndexError:
+            self.serial = next(_new_serials)
+        weakref.finalize(self, _unused_serials.append, self.serial)
         self.python = threading.RLock()
         self._door: Door | None = None
         self._held: tf.Tensor | None = None
 
     def door(self) -> Door:
         with self.python:
-            self._door = self._door or Door()
+            self._door = self._door or Door(self.serial)
             return self._door
 
     @property

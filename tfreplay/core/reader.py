@@ -12,9 +12,8 @@ from tfreplay.core.pipelines import Pipeline
 from tfreplay.core.queries import Query, batch_tensor, bounds_tensor
 from tfreplay.core.randomness import RandomStream
 from tfreplay.core.results import flat_specs, nested_result
+from tfreplay.core.ring import INDEX_BYTES
 from tfreplay.core.stores import Population
-
-_INDEX_BYTES = 32  # What drawing spends on each item besides its payload.
 
 
 class Reader:
@@ -44,7 +43,7 @@ class Reader:
 
     def check(self, query: Query, batch: int) -> None:
         self.population.check_draw(query)
-        require_memory("the batch", batch * (self.population.view(query).nbytes + _INDEX_BYTES))
+        require_memory("the batch", batch * (self.population.view(query).nbytes + INDEX_BYTES))
 
     def random_dataset(
         self,

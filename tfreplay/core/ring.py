@@ -14,6 +14,9 @@ from tfreplay.core.variables import assign, new_variable, read
 SKIP = -1
 """The offset of a frame that a write leaves out."""
 
+INDEX_BYTES = 32
+"""What a read spends on each item besides its payload."""
+
 SPARE_ROWS = 2
 """One row stays zero, for padding. Another takes the frames that are not stored. With these,
 masks change no shapes, which XLA needs, and cost no pass over the data."""

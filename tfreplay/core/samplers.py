@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfreplay.core.control import run_if
 from tfreplay.core.queries import Query
 from tfreplay.core.randomness import Dice
 from tfreplay.core.ring import Ring, Span
@@ -93,13 +94,11 @@ class _UniformSelector(Selector):
 def _distinct(dice: Dice, total: tf.Tensor, batch: tf.Tensor) -> Any:
     """`batch` different positions below `total`, in time proportional to the batch."""
 
-    def first_different() -> tf.Tensor:
-        # With over four candidates per item, these hold too few less than once in 10**18 times.
-        return tf.unique(dice.below(total, 2 * batch + 80)).y[:batch]
-
-    def first_shuffled() -> tf.Tensor:
+    def first_shuffled() -> list[tf.Tensor]:
         # The length follows the batch and not the total, as XLA needs.
         keys = tf.where(tf.range(4 * batch) < total, dice.uniform(4 * batch), -1)
-        return tf.cast(tf.math.top_k(keys, tf.cast(batch, tf.int32)).indices, tf.int64)
+        return [tf.cast(tf.math.top_k(keys, tf.cast(batch, tf.int32)).indices, tf.int64)]
 
-    return tf.cond(total > 4 * batch, first_different, first_shuffled)
+    # With over four candidates per item, these hold too few less than once in 10**18 times.
+    first_different = tf.unique(dice.below(total, 2 * batch + 80)).y[:batch]
+    return run_if(total <= 4 * batch, first_shuffled, [first_different])[1][0]

@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfreplay.core.ring import Ring, Span
+from tfreplay.core.ring import INDEX_BYTES, Ring, Span
 from tfreplay.core.table import Rows, Table, WholeRows
 
 FORMAT_VERSION = 1
 """Of files and checkpoints alike."""
 
 _CHUNK_BYTES = 2**23
-_INDEX_BYTES = 32
 
 
 class Section(NamedTuple):
@@ -31,7 +30,7 @@ class Section(NamedTuple):
         """The ids of `span` in pieces of a few megabytes, each with its place among them all."""
         fields = self.table.fields
         row_bytes = sum(f.size * 2**12 if f.dtype is tf.string else f.nbytes for f in fields)
-        count, size = int(span.size()), max(_CHUNK_BYTES // (row_bytes + _INDEX_BYTES), 1)
+        count, size = int(span.size()), max(_CHUNK_BYTES // (row_bytes + INDEX_BYTES), 1)
         for start in range(0, count, size):
             stop = min(start + size, count)
             yield slice(start, stop), span.ids_at(tf.range(start, stop, dtype=tf.int64))

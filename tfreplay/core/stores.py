@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfreplay.core.checks import require
+from tfreplay.core.kernels import Kernels
 from tfreplay.core.ops import length
 from tfreplay.core.packing import Packing
 from tfreplay.core.queries import Query, SampleInfo
@@ -15,6 +16,7 @@ from tfreplay.core.ring import Ring, Span
 from tfreplay.core.samplers import Sampler
 from tfreplay.core.spec import Layout
 from tfreplay.core.state import Section
+from tfreplay.core.table import Rows
 from tfreplay.core.variables import read
 from tfreplay.core.views import Items, View
 
@@ -33,8 +35,13 @@ class Population(abc.ABC):
         self.sections: dict[str, Section] = {}
         self.values: dict[str, tf.Variable] = {}
         """With the sections, all the state that is saved."""
+        self.unsaved: list[Rows] = []
+        """Tables that a restore works out from the rest."""
         self.description: dict[str, Any] = {}
         """What a checkpoint must agree on."""
+
+    def tables(self) -> list[Rows]:
+        return [*(section.table for section in self.sections.values()), *self.unsaved]
 
     def before_restore(self) -> None:  # noqa: B027
         """Hears that all state is about to be replaced."""
@@ -98,10 +105,6 @@ class Store(Population):
         }
         self._views: dict[tuple[Any, ...], View] = {}
 
-    @property
-    def nbytes(self) -> int:
-        return sum(section.table.nbytes for section in self.sections.values())
-
     @abc.abstractmethod
     def write(self, offsets: tf.Tensor, *columns: tf.Tensor) -> Sequence[tf.Tensor]:
         """Stores packed frames. Each env's frames are adjacent and in order."""
@@ -162,7 +165,7 @@ class Store(Population):
         self.selector.clear()
         return []
 
-    def report(self, returned: Sequence[tf.Tensor]) -> None:
+    def report(self, returned: Sequence[tf.Tensor], kernels: Kernels) -> None:
         """Gets what `write` or `clear` returned, once the lock is free."""
 
     def before_restore(self) -> None:

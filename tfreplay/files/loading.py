@@ -73,7 +73,7 @@ def load(
             _fill(buffer, header, spans, archive)
         # Only now, because a callback may delete things, and a load that fails must not.
         if on_evict is not None and len(buffer) < spans["frames"].size():
-            _report_left_out(buffer, spans["frames"], archive)
+            _report_left_out(buffer, spans["frames"], archive, on_evict)
     return buffer
 
 
@@ -164,11 +164,12 @@ def _fill(
     reader.population.after_restore()
 
 
-def _report_left_out(buffer: Buffer, saved: Span, archive: zipfile.ZipFile) -> None:
+def _report_left_out(buffer: Buffer, saved: Span, archive: zipfile.ZipFile, on_evict: Any) -> None:
     store = store_of(buffer)
     kept, frames = store.ring.span(), store.sections["frames"]
     for ids, leaves in _chunks(archive, "frames", frames, saved, frames.table.fields):
-        store.report([tf.boolean_mask(leaf, ~kept.holds(ids)) for leaf in leaves])
+        if tf.reduce_any(left := ~kept.holds(ids)):
+            on_evict(store.layout.structure.build(tf.boolean_mask(leaf, left) for leaf in leaves))
 
 
 def _chunks(

@@ -156,7 +156,7 @@ class _Methods:
         numbers = _NUMBER.tensor(session, ()), _NUMBER.tensor(number, ())
         rows = self._frames.rows(from_wire(frames, [f.dtype for f in self._frames.fields]), (None,))
         stored, *returned = self._run(self._gate.write, *numbers, self._mask(cut), *rows)
-        self._store.report(returned)
+        self._store.report(returned, self._reader.kernels)
         return [stored]
 
     def _update(self, ids: tf.Tensor, priorities: tf.Tensor) -> list[tf.Tensor]:

@@ -1,5 +1,7 @@
 """A ring of observations that grows when there are more episodes than it has room for."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from tfreplay.core.control import run_if
@@ -32,10 +34,10 @@ class GrowingRing(Ring):
     def length(self) -> tf.Tensor:
         return read(self._size)
 
-    def reserve(self, needed: tf.Tensor, wanted: tf.Tensor) -> None:
-        """Grows to the length `wanted`, if it is shorter than `needed`."""
+    def reserve(self, needed: tf.Tensor, wanted: tf.Tensor) -> Any:
+        """Grows to the length `wanted` if shorter than `needed`. Returns a tensor to wait for."""
         is_short = tf.minimum(needed, self._limit) > self.length
-        run_if(is_short, lambda: self._grow(tf.minimum(wanted, self._limit)), [])
+        return run_if(is_short, lambda: self._grow(tf.minimum(wanted, self._limit)), [])[0]
 
     def advance(self, offsets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         placed = super().advance(offsets)

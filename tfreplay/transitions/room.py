@@ -1,5 +1,9 @@
 """Keeps each transition's observations, by growing their ring or by dropping the transition."""
 
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
 import tensorflow as tf
 
 from tfreplay.core.control import must_compile
@@ -19,33 +23,44 @@ def affordable_episodes(capacity: int, obs_bytes: int) -> int:
 class Room:
     """An env's observations are its steps', the history of a stack, and one for each episode."""
 
-    def __init__(self, history: History, selector: Selector, frame_stack: int) -> None:
+    def __init__(
+        self, history: History, selector: Selector, obs_length: int, frame_stack: int
+    ) -> None:
         self._history = history
         self._ring = history.ring
         self._obs_ring = history.obs_ring
         self._selector = selector
         self._before_first = frame_stack - 1
+        spare = obs_length - history.ring.length - self._before_first
+        self._fits_an_episode_for_each_step = spare == history.ring.length
 
-    def make(self, steps: Steps, begins: tf.Tensor) -> bool:
-        """Comes before a write. Returns whether every transition is sure to keep its own."""
-        ring, obs_ring, history = self._ring, self._obs_ring, self._history
+    @contextlib.contextmanager
+    def for_write(self, steps: Steps, begins: tf.Tensor) -> Iterator[None]:
+        """A scope in which to store `steps`."""
+        if isinstance(self._obs_ring, GrowingRing) and not must_compile():
+            # A graph that fails elsewhere may cancel the growth, and then nothing may be written.
+            with tf.control_dependencies([self._grow(self._obs_ring, steps, begins)]):
+                yield
+            return
+        yield
+        if not self._fits_an_episode_for_each_step:
+            self._drop_after_write(steps)
+
+    def _grow(self, obs_ring: GrowingRing, steps: Steps, begins: tf.Tensor) -> Any:
+        ring, history = self._ring, self._history
         others = ring.length + self._before_first
-        if not isinstance(obs_ring, GrowingRing):
-            return bool(obs_ring.length - others == ring.length)
-        if must_compile():
-            return False
         span = ring.span()
         oldest = history.obs_steps(history.rows_at(span.first, constant(range(ring.num_envs))))
         sizes = span.stop - span.first
+        # Observations outnumber steps by the episodes. An empty env may have one open.
         held = tf.where(sizes > 0, read(obs_ring.next) - oldest - sizes, constant(1))
         new = tf.math.unsorted_segment_sum(
             tf.cast(begins & steps.real, tf.int64), steps.envs, ring.num_envs
         )
         episodes = tf.reduce_max(held + new)
-        obs_ring.reserve(others + episodes, others + 2 * episodes)
-        return True
+        return obs_ring.reserve(others + episodes, others + 2 * episodes)
 
-    def drop_after_write(self, steps: Steps) -> None:
+    def _drop_after_write(self, steps: Steps) -> None:
         """Each new step overwrites at most two observations, so tests two of the oldest steps."""
         ring, history = self._ring, self._history
         span, envs = ring.span(), tf.tile(steps.envs, [2])

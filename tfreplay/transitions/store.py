@@ -62,7 +62,8 @@ class TransitionStore(Store):
             obs_ring = Ring(num_envs, obs_length)
         self.history = history = History(self.ring, obs, payload, obs_ring)
         self._returns = Returns(history, settings)
-        self._room = Room(history, self.selector, settings.frame_stack)
+        self.unsaved = [self._returns.kept]
+        self._room = Room(history, self.selector, obs_length, settings.frame_stack)
         self.sections |= {
             "links": Section(self.ring, history.links),
             "outcomes": Section(self.ring, history.outcomes),
@@ -74,10 +75,6 @@ class TransitionStore(Store):
             "frame_stack": settings.frame_stack,
             "max_episodes": episodes_per_env * num_envs,
         }
-
-    @property
-    def nbytes(self) -> int:
-        return super().nbytes + self._returns.kept.nbytes
 
     def write(self, offsets: tf.Tensor, *columns: tf.Tensor) -> Sequence[tf.Tensor]:
         return self._write(Runs(offsets, self.ring), columns)
@@ -128,21 +125,18 @@ class TransitionStore(Store):
         goes_on = ~(step["terminated"] | step["truncated"])
         open_length = gather(history.open_length, steps.envs)
         begins = ~(steps.previous(goes_on, open_length > 0) & self._follows(steps, obs, next_obs))
-        has_room = self._room.make(steps, begins)
-        obs_steps = self._write_observations(steps, begins, obs, next_obs)
         ages = steps.ages(begins, open_length)
-
-        ids, stored = self.ring.advance(steps.offsets)
-        rows = self.ring.rows_to_write(ids, stored)
-        history.links.write(rows, [obs_steps, ages])
-        history.outcomes.write(rows, [step["reward"], step["terminated"]])
-        history.payloads.write(rows, history.payload_layout.structure.flatten(payload_of(step)))
-        slots = tf.where(steps.is_last(), steps.envs, constant(self.ring.num_envs))
-        scatter(history.open_length, slots, tf.where(goes_on, ages + 1, constant(0)))
-        self._returns.admit(ids, steps.firsts(ids))
-        self.selector.admit(ids, stored)
-        if not has_room:
-            self._room.drop_after_write(steps)
+        with self._room.for_write(steps, begins):
+            obs_steps = self._write_observations(steps, begins, obs, next_obs)
+            ids, stored = self.ring.advance(steps.offsets)
+            rows = self.ring.rows_to_write(ids, stored)
+            history.links.write(rows, [obs_steps, ages])
+            history.outcomes.write(rows, [step["reward"], step["terminated"]])
+            history.payloads.write(rows, history.payload_layout.structure.flatten(payload_of(step)))
+            slots = tf.where(steps.is_last(), steps.envs, constant(self.ring.num_envs))
+            scatter(history.open_length, slots, tf.where(goes_on, ages + 1, constant(0)))
+            self._returns.admit(ids, steps.firsts(ids))
+            self.selector.admit(ids, stored)
         return []
 
     def _follows(
