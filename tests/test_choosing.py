@@ -1,5 +1,7 @@
 """Age ranges, distinct draws and evictions."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -104,6 +106,25 @@ def test_callbacks_in_graphs_may_run_graphs_that_call_back():
         print(left)
     """)
     assert printed == "[0, 1, 2]"
+
+
+def test_an_eager_writer_gets_the_errors_of_its_own_frames():
+    def refuse_odd(items):
+        if any(items % 2 == 1):
+            raise KeyError
+
+    def count_errors(env):
+        errors = 0
+        for _ in range(500):
+            try:
+                buffer.add(env, env)
+            except KeyError:
+                errors += 1
+        return errors
+
+    buffer = ReplayBuffer(INT, 2, num_envs=2, on_evict=refuse_odd)
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(count_errors, (0, 1))) == [0, 499]
 
 
 def test_adds_in_one_graph_report_in_order():

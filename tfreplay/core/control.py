@@ -26,6 +26,10 @@ def building(*, in_users_graph: bool, compilable: bool) -> Iterator[None]:
         _setting.reset(token)
 
 
+def in_users_graph() -> bool:
+    return _setting.get().in_users_graph
+
+
 def must_compile() -> bool:
     """Whether XLA must be able to compile the ops that are being built."""
     return _setting.get().compilable
@@ -35,7 +39,7 @@ def run_if(
     needed: tf.Tensor, body: Callable[[], list[tf.Tensor]], otherwise: list[tf.Tensor]
 ) -> Any:
     """Builds a `body` that may be skipped. Returns a tensor to wait for, and the results."""
-    if not _setting.get().in_users_graph:
+    if not in_users_graph():
         # A loop of at most one turn stays on the caller's thread. `tf.cond` would wait for the
         # pool, whose threads may all be waiting for this call.
         return tf.while_loop(

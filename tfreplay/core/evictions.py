@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfreplay.core.control import in_users_graph
 from tfreplay.core.kernels import Kernel, Kernels
 from tfreplay.core.pipelines import Pipeline
 from tfreplay.core.spec import Layout
@@ -29,42 +30,49 @@ class Evictions:
         self._caller: Kernel | None = None
 
     def put(self, leaves: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        """Graph code that returns how many frames are waiting."""
-        joined = [
-            tf.concat([read(v), leaf], 0) for v, leaf in zip(self._waiting, leaves, strict=True)
-        ]
+        """Returns what `report` needs: all waiting frames, or in a user's graph their number."""
+        joined = [tf.concat(pair, 0) for pair in zip(self.take(), leaves, strict=True)]
+        if not in_users_graph():
+            return joined
         for variable, leaf in zip(self._waiting, joined, strict=True):
             assign(variable, leaf)
         return [tf.shape(joined[0])[0]]
 
     def take(self) -> list[tf.Tensor]:
         leaves = list(map(read, self._waiting))
-        for variable, leaf in zip(self._waiting, leaves, strict=True):
-            assign(variable, leaf[:0])
+        for variable in self._waiting:
+            assign(variable, tf.zeros([0, *variable.shape[1:]], variable.dtype))
         return leaves
 
-    def report(self, waiting: tf.Tensor, kernels: Kernels) -> None:
+    def report(self, returned: Sequence[tf.Tensor], kernels: Kernels) -> None:
         """Calls back with a batch of eager tensors, unless there are no frames."""
-        if not tf.executing_eagerly():
+        if tf.executing_eagerly():
+            self._call_back(returned)
+        else:
             tf.cond(
-                waiting > 0, lambda: self._report_from_graph(kernels), lambda: [tf.constant(False)]
+                returned[0] > 0, lambda: self._from_graph(kernels), lambda: [tf.constant(False)]
             )
-        elif waiting:
-            self._call_back(kernels)
 
-    def _call_back(self, kernels: Kernels) -> bool:
-        leaves = kernels.run(self.take)
+    def _call_back(self, leaves: Sequence[tf.Tensor]) -> None:
         if len(leaves[0]):
             self._callback(self._structure.build(leaves))
-        return True
 
-    def _report_from_graph(self, kernels: Kernels) -> list[tf.Tensor]:
+    def _from_graph(self, kernels: Kernels) -> list[tf.Tensor]:
         # Reading the variable makes the graph's next write wait for the report.
         request = Pipeline.of(tf.size(read(self._waiting[0])))
-        if self._caller is None:
-            call = tf.autograph.experimental.do_not_convert(lambda: self._call_back(kernels))
-            self._caller = Kernels([]).for_dataset(
-                lambda count: [tf.py_function(call, [], tf.bool)], request.specs, None
-            )
+        self._caller = self._caller or self._new_caller(kernels, request.specs)
         # On a thread of the graph's pool, a callback that runs a graph could wait for itself.
         return request.map(self._caller).run_on_its_own_thread()
+
+    def _new_caller(self, kernels: Kernels, specs: Sequence[tf.TensorSpec]) -> Kernel:
+        # TensorFlow 2.18 never frees a `py_function`, so it must not hold the buffer's kernels.
+        own = Kernels(kernels.locks)
+
+        @tf.autograph.experimental.do_not_convert
+        def deliver() -> bool:
+            self._call_back(own.run(self.take))
+            return True
+
+        return Kernels([]).for_dataset(
+            lambda size: [tf.py_function(deliver, [], tf.bool)], specs, None
+        )

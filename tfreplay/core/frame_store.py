@@ -19,7 +19,7 @@ from tfreplay.core.views import Frames, PaddedWindows, View, Windows
 
 
 class FrameStore(Store):
-    """With `on_evict`, `write` and `clear` return how many frames wait to be reported."""
+    """With `on_evict`, `write` and `clear` return what `report` needs."""
 
     def __init__(
         self,
@@ -39,23 +39,23 @@ class FrameStore(Store):
     def write(self, offsets: tf.Tensor, *columns: tf.Tensor) -> Sequence[tf.Tensor]:
         before = self.ring.span() if self._evictions else None
         ids, stored = self.ring.advance(offsets)
-        waiting = []
+        evicted = []
         if self._evictions and before:
-            waiting = self._evictions.put(self._displaced(before, ids, offsets != SKIP, columns))
+            evicted = self._evictions.put(self._displaced(before, ids, offsets != SKIP, columns))
         self.table.write_columns(self.ring.rows_to_write(ids, stored), columns)
         self.selector.admit(ids, stored)
-        return waiting
+        return evicted
 
     def clear(self) -> Sequence[tf.Tensor]:
-        waiting = []
+        evicted = []
         if self._evictions:
-            waiting = self._evictions.put(self.table.read(self.ring.rows(self.ring.span().ids())))
+            evicted = self._evictions.put(self.table.read(self.ring.rows(self.ring.span().ids())))
         super().clear()
-        return waiting
+        return evicted
 
     def report(self, returned: Sequence[tf.Tensor], kernels: Kernels) -> None:
         if self._evictions:
-            self._evictions.report(returned[0], kernels)
+            self._evictions.report(returned, kernels)
 
     def before_restore(self) -> None:
         super().before_restore()

@@ -1,7 +1,6 @@
 """The Gymnasium wrappers behind `record`. Importing this module imports Gymnasium."""
 
 import copy
-import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -53,8 +52,10 @@ class VectorRecorder(gymnasium.vector.VectorWrapper):  # type: ignore[type-arg, 
         self._mode = AutoresetMode(mode)
         self._final_obs_is_safe = isinstance(env.unwrapped, gymnasium.vector.SyncVectorEnv)
         if self._mode is AutoresetMode.SAME_STEP and self._final_obs_is_safe:
-            for each in env.unwrapped.envs:  # A wrapper would catch the user's `set_attr`.
-                each.step = functools.partial(_step_and_copy, each.step)
+            env.unwrapped.envs = [
+                each if isinstance(each, _FinalObservationCopier) else _FinalObservationCopier(each)
+                for each in env.unwrapped.envs
+            ]
         # Without shared memory, Gymnasium's workers go through with an autoreset after a reset.
         self._autoreset_outlasts_reset = self._mode is AutoresetMode.NEXT_STEP and (
             isinstance(env.unwrapped, gymnasium.vector.AsyncVectorEnv)
@@ -115,10 +116,27 @@ class VectorRecorder(gymnasium.vector.VectorWrapper):  # type: ignore[type-arg, 
                 )
 
 
-def _step_and_copy(step: Callable[[Any], Any], action: Any) -> Any:
-    """Gymnasium keeps `final_obs` by reference across the reset, which may write into it."""
-    obs, reward, terminated, truncated, info = step(action)
-    return _kept(obs) if terminated or truncated else obs, reward, terminated, truncated, info
+class _FinalObservationCopier(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Gymnasium keeps `final_obs` by reference across the reset, which may write into it.
+
+    The user did not ask for this wrapper, so attributes pass through it both ways.
+    """
+
+    def __init__(self, env: Any) -> None:
+        vars(self).update(vars(gymnasium.Wrapper(env)))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("env"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            vars(self)[name] = value
+        else:
+            setattr(self.env, name, value)
+
+    def step(self, action: Any) -> Any:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return _kept(obs) if terminated or truncated else obs, reward, terminated, truncated, info
 
 
 def _with_final_info(info: dict[str, Any], final: dict[str, Any], ended: Any) -> dict[str, Any]:
