@@ -168,7 +168,9 @@ def priorities(_):
     yield race("prioritized sample and update", "vector", ours, {"cpprb": peer}, 2, floor=floor)
     free = c.ours(VECTOR, sampler=tfreplay.Prioritized(), thread_safe=False)
     compiled = c.in_a_graph(lambda: ours(free), jit_compile=True)
-    yield race("prioritized sample and update, XLA loop", "vector", compiled, {"cpprb": peer}, 2)
+    operation = "prioritized sample and update, XLA loop"
+    floor = "bare ops", c.in_a_graph(lambda: tree.sample_and_update(errors))
+    yield race(operation, "vector", compiled, {"cpprb": peer}, 2, floor=floor)
     peers = {"its plain add": lambda: plain.add(frame)}
     yield race("prioritized add", "vector", lambda: own.add(frame), peers, 0.67)
 

@@ -114,7 +114,7 @@ def transitions(workload):
 
 
 class SumTree:
-    """Three levels under a top that is summed for each draw, which is the fastest shape found."""
+    """Three levels under a top that is summed for each draw, as a buffer of a million has."""
 
     def __init__(self, buffer, workload):
         self._buffer, self._workload = buffer, workload
@@ -144,6 +144,10 @@ class SumTree:
         nodes, masses, *frames = self.sample()
         weights = tf.cast(masses, tf.float32) ** -0.4
         return [nodes, weights / tf.reduce_max(weights), *frames]
+
+    def sample_and_update(self, priorities):
+        drawn = self.weighted_sample()
+        return drawn + self.update(drawn[0], priorities)
 
     def update(self, nodes, priorities):
         sums = tf.cast((priorities + 1e-6) ** 0.6, tf.float64)

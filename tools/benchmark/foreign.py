@@ -4,6 +4,7 @@ import contextlib
 from functools import partial
 
 from tools.benchmark import contenders as c
+from tools.benchmark import floors
 from tools.benchmark.children import LARGE
 from tools.benchmark.timing import race
 from tools.benchmark.workloads import MIXED, PIXEL, VECTOR
@@ -12,11 +13,14 @@ from tools.benchmark.workloads import MIXED, PIXEL, VECTOR
 def frameworks(arguments):
     pythons = {"Flashbax": arguments.jax, "TorchRL": arguments.torch, "SB3": arguments.torch}
     for workload in (VECTOR, MIXED, PIXEL):
-        sample = partial(c.ours(workload).sample, workload.batch)
+        buffer = c.ours(workload)
+        sample = partial(buffer.sample, workload.batch)
+        floor = "bare ops", floors.eagerly(floors.sample(buffer, workload))
         for name, python in pythons.items():
             if python and not (name == "SB3" and workload is not VECTOR):  # Its fields are fixed.
                 with c.elsewhere(python, name, workload.name) as child:
-                    yield race("sample", workload.name, sample, {name: c.asked(child, "sample")}, 1)
+                    peers = {name: c.asked(child, "sample")}
+                    yield race("sample", workload.name, sample, peers, 1, floor=floor)
 
 
 def remote(arguments):

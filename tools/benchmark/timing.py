@@ -28,7 +28,7 @@ class Row:
     target: float | None
     floor: str = ""
     floor_ratio: float = 0
-    """The peer's time over the floor's, which is the most that the ratio could be."""
+    """The peer's time over the floor's."""
 
 
 def repeated(call, per_call=1):
