@@ -24,15 +24,14 @@ class Room:
     """An env's observations are its steps', the history of a stack, and one for each episode."""
 
     def __init__(
-        self, history: History, selector: Selector, obs_length: int, frame_stack: int
+        self, history: History, selector: Selector, episodes_per_env: int, frame_stack: int
     ) -> None:
         self._history = history
         self._ring = history.ring
         self._obs_ring = history.obs_ring
         self._selector = selector
         self._before_first = frame_stack - 1
-        spare = obs_length - history.ring.length - self._before_first
-        self._fits_an_episode_for_each_step = spare == history.ring.length
+        self._fits_an_episode_for_each_step = episodes_per_env == history.ring.length
 
     @contextlib.contextmanager
     def for_write(self, steps: Steps, begins: tf.Tensor) -> Iterator[None]:

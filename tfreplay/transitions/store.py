@@ -63,7 +63,7 @@ class TransitionStore(Store):
         self.history = history = History(self.ring, obs, payload, obs_ring)
         self._returns = Returns(history, settings)
         self.unsaved = [self._returns.kept]
-        self._room = Room(history, self.selector, obs_length, settings.frame_stack)
+        self._room = Room(history, self.selector, episodes_per_env, settings.frame_stack)
         self.sections |= {
             "links": Section(self.ring, history.links),
             "outcomes": Section(self.ring, history.outcomes),

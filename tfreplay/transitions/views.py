@@ -48,8 +48,8 @@ class Transitions(View):
         reward, discount, taken = self._returns.read(rows)
         if real is not None:
             reward, discount = tf.where(real, reward, 0.0), tf.where(real, discount, 0.0)
-        obs_ids = ring.ids(history.obs_steps(rows), ring.envs(ids))
-        ages = history.ages(rows) if self._settings.frame_stack > 1 else 0
+        obs_steps, ages = history.links.read(rows)
+        obs_ids = ring.ids(obs_steps, ring.envs(ids))
         item = self._type(
             obs=self._stack(obs_ids, ages, real),
             reward=reward,
@@ -121,29 +121,31 @@ class Episodes(Sequences):
 
     def candidates(self, span: Span) -> Span:
         history, envs = self._history, constant(range(span.num_envs))
-        head, tail = history.rows_at(span.first, envs), history.rows_at(span.stop - 1, envs)
+        head, head_age = history.links.read(history.rows_at(span.first, envs))
+        tail = history.obs_steps(history.rows_at(span.stop - 1, envs))
         has_ended = tf.where(
             span.stop < read(history.ring.next),
             history.ages(history.rows_at(span.stop, envs)) == 0,
             read(history.open_length)[:-1] == 0,
         )
-        first = history.obs_steps(head) - span.first + tf.cast(history.ages(head) > 0, tf.int64)
-        stop = history.obs_steps(tail) - (span.stop - 1) + tf.cast(has_ended, tf.int64)
+        first = head - span.first + tf.cast(head_age > 0, tf.int64)
+        stop = tail - (span.stop - 1) + tf.cast(has_ended, tf.int64)
         return Span(first, tf.where(span.stop > span.first, tf.maximum(first, stop), first))
 
     def starts(self, span: Span, shift: tf.Tensor) -> tf.Tensor:
         return self.candidates(span).ids()
 
     def keys(self, candidates: tf.Tensor, span: Span) -> list[tf.Tensor]:
-        numbers, envs = candidates // span.num_envs, candidates % span.num_envs
+        ring = self._history.ring
+        numbers, envs = ring.steps(candidates), ring.envs(candidates)
         wanted = tf.concat([numbers, numbers + 1], 0)[:, None]
         found = self._history.search(
             span, tf.tile(envs, [2]), lambda steps, obs_steps: obs_steps - steps < wanted
         )
         first, stop = tf.split(found, 2)
-        longest, limit = tf.reduce_max(stop - first), self._num_steps or self._history.ring.length
+        longest, limit = tf.reduce_max(stop - first), self._num_steps or ring.length
         with require(longest <= limit, f"max_steps is {limit}, but an episode has", longest):
-            return [first * span.num_envs + envs, stop - first]
+            return [ring.ids(first, envs), stop - first]
 
 
 def _move_last(tensor: tf.Tensor, axis: int) -> tf.Tensor:
